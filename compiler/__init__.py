@@ -1,0 +1,1 @@
+"""From formulas and schedules to native kernels. Knows no named operator."""

@@ -1,0 +1,1 @@
+"""The CPU target: its description, code generation and runtime."""

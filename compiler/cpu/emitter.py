@@ -1,0 +1,161 @@
+"""A program as LLVM functions for a CPU.
+
+Each of `prepare`, `run` and `whole` (which does both) takes the array of argument pointers, the
+prepared memory and the scratch memory.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tunewright.compiler.dtypes import F16, I32, I64
+from tunewright.compiler.errors import InputError
+from tunewright.compiler.ir import loops
+from tunewright.compiler.ir.expr import Buffer, Expr, Op, Var
+from tunewright.compiler.ir.loops import Allocate, For, LoopKind, Stmt
+from tunewright.compiler.llvm import accesses
+from tunewright.compiler.llvm.statements import Emitter
+from tunewright.compiler.llvm.text import Function, Module, Value, constant, suffix_of, vector_of
+from tunewright.compiler.lowering import Program
+from tunewright.compiler.lowering.memory import room_for
+
+if TYPE_CHECKING:
+    from tunewright.compiler.cpu.target import CpuTarget
+
+_MOST_STACK_BYTES = 4096
+_PAGE_BYTES = 4096
+_BASES = [Value("ptr", f"%{name}") for name in ("arguments", "prepared", "scratch")]
+_PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+
+
+def emit_program(program: Program, target: "CpuTarget", prefix: str = "") -> tuple[str, int]:
+    """The IR, and how many bytes of scratch memory `prepare` and `run` need."""
+    stored = [*program.arguments, *program.scratch.offsets]
+    if target.isa.name == "sse4" and any(buffer.dtype == F16 for buffer in stored):
+        raise InputError("float16 needs a CPU with AVX2 or NEON")
+    module = Module()
+    module.add(
+        f'attributes #0 = {{ nounwind "tune-cpu"="{target.core}" "prefer-vector-width"="512" '
+        '"min-legal-vector-width"="512" "no-builtins" }'
+    )
+    parameters = ", ".join(map(str, _BASES))
+    scratch_bytes = program.scratch.size
+    for name, stages in (("prepare", program.prepare), ("run", program.run)):
+        emitter = _CpuEmitter(Function(module), program, target, _BASES[2], program.scratch.size)
+        emitter.emit(loops.block(stages))
+        emitter.code.finish(f"void @{prefix}{name}({parameters}) #0")
+        scratch_bytes = max(scratch_bytes, emitter.high_water)
+    code = Function(module)
+    bases = [_BASES[0], accesses.advance(code, _BASES[2], "i8", scratch_bytes), _BASES[2]]
+    for name in ("prepare", "run"):
+        code.call("void", prefix + name, *bases, declare=False)
+    code.finish(f"void @{prefix}whole({parameters}) #0")
+    return str(module), scratch_bytes
+
+
+class _CpuEmitter(Emitter):
+    def __init__(
+        self, code: Function, program: Program, target: "CpuTarget", own: Value, top: int
+    ) -> None:
+        super().__init__(code)
+        self._program = program
+        self._target = target
+        self._own = own  # this thread's scratch memory, in use up to `_top`
+        self._top = self.high_water = top
+        self._placed = dict(program.scratch.offsets)
+        self._counters: list[Var] = []
+
+    def pointer(self, buffer: Buffer) -> Value:
+        if buffer not in self.pointers:
+            code, program = self.code, self._program
+            if buffer in program.arguments:
+                slot = f"getelementptr ptr, {_BASES[0]}, i64 {program.arguments.index(buffer)}"
+                found = f"load ptr, {code.let_first('ptr', slot)}"
+            elif buffer in program.prepared.offsets:
+                found = f"getelementptr i8, {_BASES[1]}, i64 {program.prepared.offsets[buffer]}"
+            else:
+                found = f"getelementptr i8, {_BASES[2]}, i64 {self._placed[buffer]}"
+            self.pointers[buffer] = code.let_first("ptr", found)
+        return self.pointers[buffer]
+
+    def operate(self, expr: Expr, operands: list[Value]) -> Value:
+        isa, code, lanes = self._target.isa, self.code, expr.lanes
+        is_arm = isa.architecture == "aarch64"
+        if is_arm and expr.op in (Op.MIN, Op.MAX) and expr.dtype.kind == "f":
+            name = f"llvm.{expr.op}imum.{suffix_of(expr.dtype, lanes)}"
+            return code.call(operands[0].type, name, *operands)
+        if expr.op is Op.DOT and 4 <= lanes <= self._target.lanes(I32) and lanes in _PAIR_PRODUCTS:
+            parts = vector_of(f"i{expr.attr}", lanes * 32 // expr.attr)
+            split = [code.convert("bitcast", operand, parts) for operand in operands]
+            if expr.attr == 16 and not is_arm:  # with VNNI, LLVM fuses this with the addition
+                return code.call(operands[0].type, f"llvm.x86.{_PAIR_PRODUCTS[lanes]}", *split)
+            if expr.attr == 8 and "dotprod" in isa.features:
+                name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
+                return code.call(operands[0].type, name, constant(0, I32, lanes), *split)
+        return super().operate(expr, operands)
+
+    def allocate(self, statement: Allocate) -> None:
+        buffer = statement.buffer
+        if buffer.nbytes <= _MOST_STACK_BYTES and not self._runs_threads(statement.body):
+            super().allocate(statement)
+            return
+        start = self._placed[buffer] = self._top
+        self._top += room_for(buffer)
+        self.high_water = max(self.high_water, self._top)
+        self.emit_with(buffer, accesses.advance(self.code, self._own, "i8", start), statement.body)
+        self._top = start
+
+    def loop(self, loop: For) -> None:
+        if self._threads(loop) > 1:
+            self._parallel(loop)
+            return
+        self._counters.append(loop.var)
+        super().loop(loop)
+        self._counters.pop()
+
+    def _threads(self, statement: Stmt) -> int:
+        if not isinstance(statement, For) or statement.kind is not LoopKind.PARALLEL:
+            return 1
+        return min(statement.threads, self._target.threads, statement.var.extent)
+
+    def _runs_threads(self, body: Stmt) -> bool:
+        return any(self._threads(statement) > 1 for statement in loops.descendants(body))
+
+    def _parallel(self, loop: For) -> None:
+        code, threads = self.code, self._threads(loop)
+        start, stop = self.value(loop.start), self.value(loop.stop)
+        captured = [*_BASES, start, *(self.value(var) for var in self._counters)]
+        context = code.let_first("ptr", f"alloca [{len(captured)} x i64]")
+        for number, value in enumerate(captured):
+            code.do(f"store {value}, {accesses.advance(code, context, 'i64', number)}")
+        task, share = self._outlined(loop, captured)
+        count = code.binary("sub", stop, start)
+        code.call("void", "tunewright_parallel", task, context, count, constant(threads, I64))
+        self.high_water = max(self.high_water, self._top + threads * share)
+        for store in loops.stores(loop):
+            self.forget(store.buffer)
+
+    def _outlined(self, loop: For, captured: Sequence[Value]) -> tuple[Value, int]:
+        """The loop as a function of a range of its iterations, and the scratch bytes per thread."""
+        code = Function(self.code.module)
+        inner = _CpuEmitter(code, self._program, self._target, Value("ptr", "%own"), 0)
+        inner._placed = dict(self._placed)
+        names = [base.name for base in _BASES] + [f"%outer{n}" for n in range(len(captured) - 3)]
+        for number, (name, value) in enumerate(zip(names, captured)):
+            slot = code.let_first("ptr", f"getelementptr i64, ptr %context, i64 {number}")
+            code.entry.append(f"  {name} = load {value.type}, {slot}")
+        first, *counters = (Value("i64", name) for name in names[3:])
+        for var, value in zip(self._counters, counters):
+            inner.bind(var, value)
+        ends = (code.binary("add", first, Value("i64", end)) for end in ("%start", "%stop"))
+        inner.count(loop, *ends, surely_runs=False)
+        share = (
+            -(-inner.high_water // _PAGE_BYTES) * _PAGE_BYTES
+        )  # prefetchers stop at a page's end
+        skipped = code.let_first("i64", f"mul i64 %thread, {share}")
+        offset = code.let_first("i64", f"add {skipped}, {self._top}")
+        code.entry.append(f"  %own = getelementptr i8, {_BASES[2]}, {offset}")
+        task = Value("ptr", f"@task{len(code.module.parts)}")
+        code.finish(
+            f"internal void {task.name}(ptr %context, i64 %start, i64 %stop, i64 %thread) #0"
+        )
+        return task, share

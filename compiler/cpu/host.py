@@ -1,0 +1,75 @@
+"""Facts about the machine that this process runs on."""
+
+import math
+import os
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
+_USUAL_CACHES = (2**15, 2**19, 2**23)
+
+
+@cache
+def features() -> frozenset[str]:
+    return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+
+
+@cache
+def model() -> str:
+    """Virtual machines hide the exact model, so LLVM's name for the core is added."""
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return " ".join([*names[:1], llvm.get_host_cpu_name()])
+
+
+@cache
+def caches() -> tuple[int, int, int]:
+    """The bytes of data that each level holds."""
+    sizes = dict(enumerate(_USUAL_CACHES, 1))
+    for size in _CACHES.glob("index*/size"):
+        if size.with_name("type").read_text().strip() != "Instruction":
+            sizes[int(size.with_name("level").read_text())] = (
+                int(size.read_text().strip("K\n")) * 1024
+            )
+    return sizes[1], sizes[2], sizes[3]
+
+
+def threads() -> int:
+    """How many threads can really run at once."""
+    return max(1, math.floor(min(len(os.sched_getaffinity(0)), _quota())))
+
+
+def memory_bytes() -> int:
+    limits = _limits("memory", "memory.max") + _limits("memory", "memory.limit_in_bytes")
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *(int(limit) for limit, *_ in limits if limit != "max")])
+
+
+@cache
+def _quota() -> float:
+    return cpu_quota(Path("/"))
+
+
+def cpu_quota(root: Path) -> float:
+    """How many CPUs' worth of time the process's control groups allow it."""
+    version1 = zip(
+        _limits("cpu", "cpu.cfs_quota_us", root), _limits("cpu", "cpu.cfs_period_us", root)
+    )
+    pairs = _limits("cpu", "cpu.max", root) + [quota + period for quota, period in version1]
+    return min((int(q) / int(p) for q, p in pairs if q not in ("max", "-1")), default=math.inf)
+
+
+def _limits(controller: str, name: str, root: Path = Path("/")) -> list[list[str]]:
+    """The words of a control file, in each group that holds this process."""
+    found = []
+    memberships = root / "proc/self/cgroup"
+    for line in memberships.read_text().splitlines() if memberships.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / (controllers and controller)
+            inner = Path(group.lstrip("/"))
+            files = (mount / folder / name for folder in (inner, *inner.parents))
+            found += [file.read_text().split() for file in files if file.exists()]
+    return found

@@ -1,0 +1,137 @@
+"""CPUs: the host's, or one of a named instruction set."""
+
+import platform
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Self
+
+import llvmlite.binding as llvm
+
+from tunewright.compiler.cpu import host
+from tunewright.compiler.cpu.emitter import emit_program
+from tunewright.compiler.cpu.runtime import CpuExecutable
+from tunewright.compiler.dtypes import DType
+from tunewright.compiler.errors import InputError, unknown_name
+from tunewright.compiler.llvm.machine import Machine, machine_for
+from tunewright.compiler.lowering import lower
+from tunewright.compiler.schedule import Schedule
+from tunewright.compiler.schedule.loop_steps import MAX_THREADS
+from tunewright.compiler.signature import Signature
+from tunewright.compiler.target import Binary, Device, Executable, Target
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    name: str
+    architecture: str
+    vector_bytes: int
+    registers: int
+    features: frozenset[str]  # all that a kernel may use, so all that a CPU needs to run it
+
+    @property
+    def has_fma(self) -> bool:
+        return not self.features.isdisjoint({"fma", "neon"})
+
+
+_SSE4 = frozenset({"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"})
+_AVX2 = _SSE4 | {"avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt"}
+_AVX512 = _AVX2 | {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"}
+_NEON = frozenset({"neon", "fp-armv8"})
+INSTRUCTION_SETS = {  # the best first
+    isa.name: isa
+    for isa in (
+        InstructionSet("avx512-vnni", "x86_64", 64, 32, _AVX512 | {"avx512vnni"}),
+        InstructionSet("avx512", "x86_64", 64, 32, _AVX512),
+        InstructionSet("avx2-vnni", "x86_64", 32, 16, _AVX2 | {"avxvnni"}),
+        InstructionSet("avx2", "x86_64", 32, 16, _AVX2),
+        InstructionSet("sse4", "x86_64", 16, 16, _SSE4),
+        InstructionSet("neon-dotprod", "aarch64", 16, 32, _NEON | {"dotprod"}),
+        InstructionSet("neon", "aarch64", 16, 32, _NEON),
+    )
+}
+
+
+@dataclass(frozen=True)
+class CpuTarget(Target):
+    family = "cpu"
+
+    isa: InstructionSet
+    model: str
+    core: str  # LLVM's name for what to tune the code for
+    caches: tuple[int, int, int]
+    threads: int
+    winograd: bool = True
+
+    @classmethod
+    def named(cls, name: str = "") -> Self:
+        """This machine, with its best instruction set unless one is named."""
+        if name and name not in INSTRUCTION_SETS:
+            raise InputError(unknown_name("instruction set", name, INSTRUCTION_SETS))
+        isa = INSTRUCTION_SETS[name] if name else best_instruction_set()
+        target = cls(
+            isa, host.model(), _host_core(), host.caches(), min(host.threads(), MAX_THREADS)
+        )
+        return replace(target, model="generic", core="generic") if missing_features(isa) else target
+
+    @property
+    def device(self) -> Device:
+        return Device("cpu", self.model, self.isa.name, self.threads, self.winograd)
+
+    @property
+    def most_threads(self) -> int:
+        return self.threads
+
+    @property
+    def dot_bits(self) -> int:
+        """The width of the integers whose products one instruction sums into 32 bits."""
+        return 8 if "dotprod" in self.isa.features else 16
+
+    def lanes(self, dtype: DType) -> int:
+        return self.isa.vector_bytes // dtype.itemsize
+
+    def llvm_ir(self, schedule: Schedule) -> str:
+        return emit_program(lower(schedule, self.isa.has_fma), self)[0]
+
+    def assembly(self, schedule: Schedule) -> str:
+        return self.machine.assembly(self.llvm_ir(schedule))
+
+    def compile(self, schedule: Schedule) -> Binary:
+        program = lower(schedule, self.isa.has_fma)
+        text, scratch_bytes = emit_program(program, self)
+        read = tuple(buffer in program.read_by_run for buffer in schedule.graph.inputs)
+        return Binary(self.machine.object_code(text), scratch_bytes, program.prepared.size, read)
+
+    def check_runnable(self) -> None:
+        if missing := missing_features(self.isa):
+            raise InputError(
+                f"this CPU cannot run {self.isa.name} code: it lacks {', '.join(sorted(missing))}"
+            )
+
+    def load(self, binary: Binary, signature: Signature) -> Executable:
+        self.check_runnable()
+        return CpuExecutable(binary, signature)
+
+    @property
+    def machine(self) -> Machine:
+        features = ",".join(f"+{feature}" for feature in sorted(self.isa.features))
+        baseline = "x86-64" if self.isa.architecture == "x86_64" else "generic"
+        return machine_for(f"{self.isa.architecture}-unknown-linux-gnu", baseline, features)
+
+
+def missing_features(isa: InstructionSet) -> frozenset[str]:
+    return (
+        isa.features - host.features() if isa.architecture == platform.machine() else isa.features
+    )
+
+
+@cache
+def best_instruction_set() -> InstructionSet:
+    for isa in INSTRUCTION_SETS.values():
+        if not missing_features(isa):
+            return isa
+    raise InputError("tunewright needs an x86-64 CPU with SSE4.2, or an AArch64 one")
+
+
+@cache
+def _host_core() -> str:
+    return str(llvm.get_host_cpu_name())

@@ -1,0 +1,31 @@
+"""The errors that bad input raises."""
+
+import difflib
+from collections.abc import Iterable
+
+_MOST_NAMES_LISTED = 16
+
+
+class InputError(ValueError):
+    """What the user gave is wrong; the message says how."""
+
+
+class ArgumentTypeError(InputError, TypeError):
+    """An argument has the wrong type or dtype, or there are too many or too few."""
+
+
+class ScheduleError(InputError):
+    """A schedule step could change the result, or cannot be carried out."""
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:
+    """A message for a name that does not exist, with the nearest one that does."""
+    names = list(known)
+    message = f"unknown {kind} {name!r}"
+    # "dense" should find "nn.dense", which is too far from it by edit distance.
+    nearest = [known for known in names if known.endswith(f".{name}")]
+    nearest += difflib.get_close_matches(str(name), names, n=1, cutoff=0.5)
+    message += f"; did you mean {nearest[0]!r}?" if nearest else "."
+    if 0 < len(names) <= _MOST_NAMES_LISTED:
+        message += f" Choose from: {', '.join(names)}"
+    return message

@@ -1,0 +1,1 @@
+"""Expressions, loop trees and the algebra on them."""

@@ -1,0 +1,178 @@
+"""Index arithmetic in a normal form.
+
+An int64 expression is a constant plus multiples of atoms: variables, quotients, remainders, or
+anything else. Each atom has a known range, which lets divisions and comparisons fall away.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+
+from tunewright.compiler.dtypes import BOOL, I64, wrap
+from tunewright.compiler.ir.expr import FALSE, TRUE, ZERO, Expr, Op, const, node
+
+Terms = dict[Expr, int]
+
+_SAFE_MAGNITUDE = 2**61
+
+
+def terms_of(expr: Expr) -> tuple[Terms, int]:
+    """The multiple of each atom, and the constant."""
+    if expr.op is Op.AFFINE:
+        return dict(zip(expr.args, expr.attr[0])), expr.attr[1]
+    if expr.op is Op.CONST:
+        return {}, expr.attr
+    return {expr: 1}, 0
+
+
+def linear(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
+    """`offset` plus the sum of each expression times its factor."""
+    terms: Terms = {}
+    for expr, factor in parts:
+        if expr.op is Op.AFFINE:
+            coefficients, constant = expr.attr
+            offset += constant * factor
+            for atom, coefficient in zip(expr.args, coefficients):
+                terms[atom] = terms.get(atom, 0) + coefficient * factor
+        elif expr.range[0] == expr.range[1]:
+            offset += expr.range[0] * factor
+        else:
+            terms[expr] = terms.get(expr, 0) + factor
+    for atom, coefficient in terms.items():
+        if atom.op is Op.MOD and coefficient:
+            # n * (x // n) + x % n is x, which undoes a reshape or a fused loop.
+            quotient = floordiv(atom.args[0], atom.attr)
+            if terms.get(quotient) == coefficient * atom.attr:
+                rest = [term for term in terms.items() if term[0] not in (atom, quotient)]
+                return linear([*rest, (atom.args[0], coefficient)], offset)
+    atoms = sorted((atom for atom in terms if terms[atom]), key=lambda atom: atom.serial)
+    if not atoms:
+        return const(offset)
+    coefficients = tuple([_wrapped(terms[atom]) for atom in atoms])
+    if coefficients == (1,) and not offset:
+        return atoms[0]
+    return node(Op.AFFINE, I64, tuple(atoms), (coefficients, _wrapped(offset)))
+
+
+def plus(expr: Expr, offset: int) -> Expr:
+    return linear([(expr, 1)], offset)
+
+
+def difference(a: Expr, b: Expr) -> Expr:
+    return linear([(a, 1), (b, -1)])
+
+
+def partition(expr: Expr, chosen: Callable[[Expr], bool]) -> tuple[Expr, Expr]:
+    """The terms whose atoms are chosen, and the rest with the constant."""
+    terms, offset = terms_of(expr)
+    return (
+        linear(term for term in terms.items() if chosen(term[0])),
+        linear((term for term in terms.items() if not chosen(term[0])), offset),
+    )
+
+
+def primitive(expr: Expr) -> tuple[int, Expr]:
+    """A sum without a constant as `scale * unit`, where all its multiples have the same unit."""
+    terms, _ = terms_of(expr)
+    scale = math.gcd(*terms.values()) * (1 if next(iter(terms.values())) > 0 else -1)
+    return scale, linear((atom, coefficient // scale) for atom, coefficient in terms.items())
+
+
+def is_bounded(expr: Expr) -> bool:
+    """Whether the expression is so far from overflow that the laws of integers hold for it."""
+    return expr.range[0] > -_SAFE_MAGNITUDE and expr.range[1] < _SAFE_MAGNITUDE
+
+
+@lru_cache(maxsize=4096)
+def floordiv(expr: Expr, divisor: int) -> Expr:
+    """`expr // divisor`, for a positive divisor."""
+    whole, rest = _divide_terms(expr, divisor)
+    if rest.range[0] // divisor == rest.range[1] // divisor:
+        return plus(whole, rest.range[0] // divisor)
+    if digits := _split_digits(rest, divisor):
+        base, high, _ = digits
+        quotient = floordiv(high, divisor // base)
+    elif rest.op is Op.FLOORDIV and rest.attr * divisor < _SAFE_MAGNITUDE:
+        quotient = floordiv(rest.args[0], rest.attr * divisor)
+    elif rest.op is Op.MOD and rest.attr % divisor == 0:
+        quotient = mod(floordiv(rest.args[0], divisor), rest.attr // divisor)
+    else:
+        quotient = node(Op.FLOORDIV, I64, (rest,), divisor)
+    return linear([(whole, 1), (quotient, 1)])
+
+
+@lru_cache(maxsize=4096)
+def mod(expr: Expr, divisor: int) -> Expr:
+    """`expr % divisor`, for a positive divisor."""
+    _, rest = _divide_terms(expr, divisor)
+    if rest.range[0] // divisor == rest.range[1] // divisor:
+        return plus(rest, -(rest.range[0] // divisor) * divisor)
+    if digits := _split_digits(rest, divisor):
+        base, high, low = digits
+        return linear([(mod(high, divisor // base), base), (low, 1)])
+    if rest.op is Op.MOD and rest.attr % divisor == 0:
+        return mod(rest.args[0], divisor)
+    return node(Op.MOD, I64, (rest,), divisor)
+
+
+def below(expr: Expr, limit: int) -> Expr:
+    """`expr < limit`, as a sum without a constant or a common factor, less than a constant."""
+    if expr.range[1] < limit:
+        return TRUE
+    if expr.range[0] >= limit:
+        return FALSE
+    terms, offset = terms_of(expr)
+    scale = math.gcd(*terms.values())
+    left = linear((atom, coefficient // scale) for atom, coefficient in terms.items())
+    if not (is_bounded(expr) and is_bounded(left)):
+        return node(Op.LT, BOOL, (expr, const(limit)))
+    return node(Op.LT, BOOL, (left, const(-((offset - limit) // scale))))
+
+
+def as_limit(condition: Expr) -> tuple[Expr, int] | None:
+    """The two sides of a condition that `below` made."""
+    if condition.op is Op.LT and condition.args[0].dtype == I64:
+        left, right = condition.args
+        if right.op is Op.CONST and is_bounded(left):
+            return left, right.attr
+    return None
+
+
+def flatten(indices: Iterable[Expr], shape: tuple[int, ...]) -> Expr:
+    """The row-major offset of some coordinates."""
+    return linear(zip(indices, (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))))
+
+
+def unflatten(offset: Expr, shape: tuple[int, ...]) -> list[Expr]:
+    """The row-major coordinates of an offset."""
+    coordinates = []
+    for extent in reversed(shape[1:]):
+        coordinates.append(mod(offset, max(extent, 1)))
+        offset = floordiv(offset, max(extent, 1))
+    return [offset, *reversed(coordinates)] if shape else []
+
+
+def _wrapped(value: int) -> int:
+    return value if -_SAFE_MAGNITUDE < value < _SAFE_MAGNITUDE else wrap(value, I64)
+
+
+def _divide_terms(expr: Expr, divisor: int) -> tuple[Expr, Expr]:
+    """`whole` and `rest` such that `expr == whole * divisor + rest`."""
+    if divisor == 1:
+        return expr, ZERO
+    terms, offset = terms_of(expr)
+    whole = linear(
+        ((a, c // divisor) for a, c in terms.items() if not c % divisor), offset // divisor
+    )
+    rest = linear(((a, c) for a, c in terms.items() if c % divisor), offset % divisor)
+    return (whole, rest) if is_bounded(expr) and is_bounded(rest) else (ZERO, expr)
+
+
+def _split_digits(expr: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
+    """A `base` that divides the divisor, with `expr == base * high + low` and 0 <= low < base."""
+    if expr.op is Op.AFFINE and is_bounded(expr):
+        for base in sorted({math.gcd(c, divisor) for c in expr.attr[0]} - {1}, reverse=True):
+            high, low = _divide_terms(expr, base)
+            if low.range[0] >= 0 and low.range[1] < base:
+                return base, high, low
+    return None

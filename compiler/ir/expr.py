@@ -1,0 +1,272 @@
+"""Expression nodes.
+
+Nodes are immutable and interned, so equal expressions are the same object. Build them through
+`tunewright.compiler.ir.build`, which simplifies as it goes.
+"""
+
+import itertools
+import math
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import Any
+
+from tunewright.compiler.dtypes import BOOL, I64, INTEGER_RANGES, DType, Number, wrap
+from tunewright.compiler.errors import InputError
+
+Range = tuple[int, int]  # both ends included
+
+LAZY = "lazy"  # a selection whose condition keeps a branch's reads in bounds
+RARE = "rare"  # a selection whose first branch is costly and seldom taken
+
+
+class Op(StrEnum):
+    """Every operation is total: none traps, whatever its operands hold."""
+
+    CONST = auto()  # attr: the value
+    VAR = auto()
+    LANE = auto()  # the vector 0, 1, ..., attr - 1
+    LOAD = auto()  # attr: the buffer; args: the indices
+    MASKED_LOAD = auto()  # attr: the buffer; args: the offset and the mask
+    AFFINE = auto()  # attr: (coefficients, offset); args: what they multiply
+    FLOORDIV = auto()  # attr: a positive divisor
+    MOD = auto()  # attr: a positive divisor
+    ADD = auto()
+    SUB = auto()
+    MUL = auto()
+    DIV = auto()  # integers truncate, and give 0 for a zero divisor
+    REM = auto()  # has the sign of the dividend
+    MIN = auto()  # propagates NaN, as MAX does
+    MAX = auto()
+    FMA = auto()
+    NEG = auto()
+    ABS = auto()
+    SQRT = auto()
+    FLOOR = auto()
+    CEIL = auto()
+    TRUNC = auto()
+    ROUND = auto()
+    COPYSIGN = auto()
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+    SHL = auto()
+    SHR = auto()
+    LT = auto()
+    LE = auto()
+    EQ = auto()
+    NE = auto()
+    CALL = auto()  # attr: the name of an elementary function, such as "exp"
+    DOT = auto()  # the dot product of the attr-bit signed parts of two int32 words
+    SELECT = auto()  # attr: None if both branches may be worked out, LAZY or RARE
+    CAST = auto()
+    BITCAST = auto()
+    SHUFFLE = auto()  # attr: which lanes of the joined args to take
+    LANE_BITS = auto()  # a uint64 whose bit n is lane n of a condition
+    LOWEST_BIT = auto()  # the position of the lowest bit that is set
+    REDUCE = auto()  # attr: a Reduction; args: the terms
+    FOLD = auto()  # a REDUCE that no schedule sees: plain loops, where it stands
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A dense row-major array."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def holds(self, indices: Sequence["Expr"]) -> bool:
+        """Whether the indices, one per axis or a single offset, are always inside."""
+        extents = self.shape if len(indices) == len(self.shape) else (self.size,)
+        for index, extent in zip(indices, extents):
+            if index.range[0] < 0 or index.range[1] >= extent:
+                return False
+        return True
+
+
+MAX_DEPTH = 2000
+_SAFE_DEPTH = 64
+_FRAMES_PER_LEVEL = 5
+
+_serials = itertools.count()
+
+
+def _make_room(depth: int) -> None:
+    """The passes recurse, so a deep expression needs more frames than Python allows at first."""
+    if depth > MAX_DEPTH:
+        raise InputError(f"a formula nests more than {MAX_DEPTH} operations; use a reduction")
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _FRAMES_PER_LEVEL * depth))
+
+
+class Expr:
+    """A value of one or more lanes. Operands of one lane are broadcast."""
+
+    __slots__ = (
+        "__weakref__", "args", "attr", "buffers", "depth", "dtype", "is_safe", "lanes", "op", "range",
+        "serial", "variables",
+    )  # fmt: skip
+
+    def __init__(self, op: Op, dtype: DType, args: tuple["Expr", ...], attr: Any) -> None:
+        self.op = op
+        self.dtype = dtype
+        self.args = args
+        self.attr = attr
+        self.serial = next(_serials)
+        self.lanes: int = 1
+        self.variables: frozenset[Var] = frozenset()  # the free ones
+        self.buffers: frozenset[Buffer] = frozenset()
+        self.is_safe: bool = True  # whether all its reads are in bounds, wherever it stands
+        self.depth: int = 0
+        for arg in args:
+            if arg.depth >= self.depth:
+                self.depth = arg.depth + 1
+            self.is_safe &= arg.is_safe
+            self.variables = self.variables | arg.variables if self.variables else arg.variables
+            self.buffers = self.buffers | arg.buffers if self.buffers else arg.buffers
+            if arg.lanes > 1:
+                self.lanes = arg.lanes
+        if op is Op.LOAD or op is Op.MASKED_LOAD:
+            self.buffers |= {attr}
+            self.is_safe &= op is Op.LOAD and attr.holds(args)
+        elif op is Op.REDUCE or op is Op.FOLD:
+            self.variables -= set(attr.axes)
+        elif op is Op.LANE:
+            self.lanes = attr
+        elif op is Op.SHUFFLE:
+            self.lanes = len(attr)
+        elif op is Op.LANE_BITS:
+            self.lanes = 1
+        if self.depth > _SAFE_DEPTH:
+            _make_room(self.depth)
+        self.range: Range = (0, 0)  # of integers and booleans only
+        if dtype.kind != "f":
+            self.range = derive_range(self, [arg.range for arg in args])
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.dtype} {self.attr!r} {self.args}>"
+
+
+class Var(Expr):
+    """An index that runs over `range(extent)`. Each one is distinct."""
+
+    __slots__ = ("extent", "name")
+
+    def __init__(self, name: str, extent: int) -> None:
+        self.name = name
+        self.extent = extent
+        super().__init__(Op.VAR, I64, (), extent)
+        self.variables = frozenset((self,))
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+_interned: weakref.WeakValueDictionary[object, Expr] = weakref.WeakValueDictionary()
+
+
+def node(op: Op, dtype: DType, args: tuple[Expr, ...] = (), attr: Any = None) -> Expr:
+    """The node exactly as given."""
+    # As keys, 0.0 would equal -0.0, and NaN would not equal itself.
+    key = (op, dtype, args, attr.hex() if type(attr) is float else attr)
+    found = _interned.get(key)
+    if found is None:
+        found = _interned[key] = Expr(op, dtype, args, attr)
+    return found
+
+
+def const(value: Number, dtype: DType = I64) -> Expr:
+    if dtype.kind == "f":
+        return node(Op.CONST, dtype, (), float(dtype.type(value)))
+    return node(Op.CONST, dtype, (), wrap(int(value), dtype))
+
+
+def lane(count: int) -> Expr:
+    return node(Op.LANE, I64, (), count) if count > 1 else ZERO
+
+
+def walk(*roots: Expr, into: Callable[[Expr], bool] = lambda _: True) -> Iterator[Expr]:
+    """Each distinct node once, parents first and left to right, but not below those refused."""
+    seen = set()
+    pending = list(reversed(roots))
+    while pending:
+        expr = pending.pop()
+        if expr not in seen:
+            seen.add(expr)
+            yield expr
+            if into(expr):
+                pending.extend(reversed(expr.args))
+
+
+def loads(*roots: Expr) -> list[Expr]:
+    return [e for e in walk(*roots, into=lambda e: bool(e.buffers)) if e.op is Op.LOAD]
+
+
+def certain_loads(*roots: Expr) -> list[Expr]:
+    """Those that no lazy selection guards."""
+    found = []
+    for expr in walk(*roots, into=lambda e: bool(e.buffers) and e.attr != LAZY):
+        found += certain_loads(expr.args[0]) if expr.attr == LAZY else [expr] * (expr.op is Op.LOAD)
+    return found
+
+
+def derive_range(expr: Expr, operands: Sequence[Range]) -> Range:
+    """The values that an integer node can take, given those that its operands can."""
+    whole = INTEGER_RANGES[expr.dtype]
+    rule = _RANGE_RULES.get(expr.op)
+    found = rule(expr, *operands) if rule else None
+    # A value that may overflow may wrap to anything.
+    return found if found and whole[0] <= found[0] and found[1] <= whole[1] else whole
+
+
+def _affine_range(expr: Expr, *operands: Range) -> Range:
+    coefficients, low = expr.attr
+    high = low
+    for coefficient, (least, most) in zip(coefficients, operands):
+        low += coefficient * (least if coefficient > 0 else most)
+        high += coefficient * (most if coefficient > 0 else least)
+    return low, high
+
+
+def _product_range(_: Expr, a: Range, b: Range) -> Range:
+    corners = [x * y for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def _masked_range(_: Expr, a: Range, b: Range) -> Range | None:
+    limits = [high for low, high in (a, b) if low >= 0]
+    return (0, min(limits)) if limits else None
+
+
+_RANGE_RULES: dict[Op, Callable[..., Range | None]] = {
+    Op.CONST: lambda e: (e.attr, e.attr),
+    Op.VAR: lambda e: (0, max(e.attr - 1, 0)),
+    Op.LANE: lambda e: (0, e.attr - 1),
+    Op.AFFINE: _affine_range,
+    Op.FLOORDIV: lambda e, a: (a[0] // e.attr, a[1] // e.attr),
+    Op.MOD: lambda e, a: (0, e.attr - 1),
+    Op.ADD: lambda e, a, b: (a[0] + b[0], a[1] + b[1]),
+    Op.SUB: lambda e, a, b: (a[0] - b[1], a[1] - b[0]),
+    Op.MUL: _product_range,
+    Op.DIV: lambda e, a, b: (0, a[1]) if a[0] >= 0 and b[0] >= 0 else None,
+    Op.REM: lambda e, a, b: (0, max(b[1] - 1, 0)) if a[0] >= 0 and b[0] >= 0 else None,
+    Op.ABS: lambda e, a: (max(a[0], -a[1], 0), max(a[1], -a[0])),
+    Op.MIN: lambda e, a, b: (min(a[0], b[0]), min(a[1], b[1])),
+    Op.MAX: lambda e, a, b: (max(a[0], b[0]), max(a[1], b[1])),
+    Op.AND: _masked_range,
+    Op.SELECT: lambda e, _, a, b: (min(a[0], b[0]), max(a[1], b[1])),
+    Op.CAST: lambda e, a: a if e.args[0].dtype.kind != "f" else None,
+}
+
+TRUE, FALSE = const(True, BOOL), const(False, BOOL)
+ZERO = const(0)

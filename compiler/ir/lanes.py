@@ -1,0 +1,43 @@
+"""What is known at compile time about the lanes of a vector."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from tunewright.compiler.dtypes import Array
+from tunewright.compiler.ir import affine, meaning
+from tunewright.compiler.ir.expr import Expr, Op, walk
+
+
+@lru_cache(maxsize=1024)
+def fixed_lanes(expr: Expr) -> tuple[int, ...] | None:
+    """The value of each lane of an integer or a condition, if it is always the same."""
+    if expr.variables or expr.buffers or any(e.dtype.kind == "f" for e in walk(expr)):
+        return None
+    return tuple(map(int, np.broadcast_to(_evaluate(expr), expr.lanes)))
+
+
+def lane_pattern(offset: Expr) -> tuple[Expr, tuple[int, ...]] | None:
+    """An offset as a scalar base, and a fixed step from it for each lane."""
+    vector, base = affine.partition(offset, lambda atom: atom.lanes > 1)
+    steps = fixed_lanes(vector)
+    return None if steps is None else (base, steps)
+
+
+def stride_of(offset: Expr) -> int | None:
+    """The distance from each lane to the next, if it is one constant."""
+    if offset.lanes == 1:
+        return 0
+    terms = zip(offset.args, offset.attr[0]) if offset.op is Op.AFFINE else [(offset, 1)]
+    (atom, factor), *others = (term for term in terms if term[0].lanes > 1)
+    return int(factor) if atom.op is Op.LANE and not others else None
+
+
+def _evaluate(expr: Expr) -> Array:
+    operands = [_evaluate(arg) for arg in expr.args]
+    if expr.op is Op.LANE:
+        return np.arange(expr.lanes)
+    if expr.op is Op.SHUFFLE:
+        joined: Array = np.concatenate([np.atleast_1d(x) for x in np.broadcast_arrays(*operands)])
+        return joined[list(expr.attr)]
+    return meaning.compute(expr.op, expr.dtype, expr.attr, *operands)

@@ -1,0 +1,180 @@
+"""The loop tree. A mutable local is a small allocated buffer."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import StrEnum, auto
+from typing import TypeAlias
+
+from tunewright.compiler.ir.expr import FALSE, TRUE, Buffer, Expr, Var
+
+
+class LoopKind(StrEnum):
+    SERIAL = auto()
+    PARALLEL = auto()
+    UNROLLED = auto()
+    VECTOR = auto()
+
+    @property
+    def is_expanded(self) -> bool:
+        """Whether the compiler writes out the iterations, so that no loop is left to run."""
+        return self in (LoopKind.UNROLLED, LoopKind.VECTOR)
+
+
+@dataclass(frozen=True, slots=True)
+class For:
+    var: Var
+    start: Expr
+    stop: Expr
+    body: "Stmt"
+    kind: LoopKind = LoopKind.SERIAL
+    threads: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class While:
+    condition: Expr
+    body: "Stmt"
+
+
+@dataclass(frozen=True, slots=True)
+class If:
+    condition: Expr
+    then: "Stmt"
+    otherwise: "Stmt"
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    value: Expr
+    mask: Expr = TRUE
+
+
+@dataclass(frozen=True, slots=True)
+class Assign:
+    """Stores whose values are all worked out before any is written."""
+
+    stores: tuple[Store, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Allocate:
+    buffer: Buffer
+    body: "Stmt"
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    statements: tuple["Stmt", ...]
+
+
+Stmt: TypeAlias = For | While | If | Assign | Allocate | Block
+
+NOTHING = Block(())
+
+
+def store(buffer: Buffer, indices: Iterable[Expr], value: Expr) -> Assign:
+    return Assign((Store(buffer, tuple(indices), value),))
+
+
+def block(statements: Iterable[Stmt]) -> Stmt:
+    flat: list[Stmt] = []
+    for statement in statements:
+        flat += statement.statements if isinstance(statement, Block) else [statement]
+    return flat[0] if len(flat) == 1 else Block(tuple(flat)) if flat else NOTHING
+
+
+def branch(condition: Expr, then: Stmt, otherwise: Stmt = NOTHING) -> Stmt:
+    if condition is TRUE or then is otherwise:
+        return then
+    return otherwise if condition is FALSE else If(condition, then, otherwise)
+
+
+def allocate(buffers: Iterable[Buffer], body: Stmt) -> Stmt:
+    for buffer in reversed(list(buffers)):
+        body = Allocate(buffer, body)
+    return body
+
+
+def children(statement: Stmt) -> tuple[Stmt, ...]:
+    match statement:
+        case Block():
+            return statement.statements
+        case If():
+            return statement.then, statement.otherwise
+        case Assign():
+            return ()
+    return (statement.body,)
+
+
+def descendants(statement: Stmt) -> Iterator[Stmt]:
+    """The statement and all below it, in program order."""
+    pending = [statement]
+    while pending:
+        yield (current := pending.pop())
+        pending.extend(reversed(children(current)))
+
+
+def own_expressions(statement: Stmt) -> tuple[Expr, ...]:
+    """Those of the statement itself, not of its children."""
+    match statement:
+        case For():
+            return statement.start, statement.stop
+        case If() | While():
+            return (statement.condition,)
+        case Assign():
+            return tuple(e for s in statement.stores for e in (*s.indices, s.value, s.mask))
+    return ()
+
+
+def expressions(statement: Stmt) -> list[Expr]:
+    return [expr for inner in descendants(statement) for expr in own_expressions(inner)]
+
+
+def stores(statement: Stmt) -> list[Store]:
+    return [
+        s for inner in descendants(statement) if isinstance(inner, Assign) for s in inner.stores
+    ]
+
+
+def map_children(statement: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
+    match statement:
+        case Block():
+            return block(map(change, statement.statements))
+        case If():
+            return branch(statement.condition, change(statement.then), change(statement.otherwise))
+        case Assign():
+            return statement
+    body = change(statement.body)
+    if body is NOTHING and not isinstance(statement, While):
+        return NOTHING
+    return replace(statement, body=body)
+
+
+def map_own_expressions(statement: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
+    match statement:
+        case For():
+            return replace(statement, start=change(statement.start), stop=change(statement.stop))
+        case If() | While():
+            return replace(statement, condition=change(statement.condition))
+        case Assign():
+            return Assign(
+                tuple(
+                    Store(s.buffer, tuple(map(change, s.indices)), change(s.value), change(s.mask))
+                    for s in statement.stores
+                )
+            )
+    return statement
+
+
+def map_expressions(statement: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
+    """Apply `change` to every expression in the tree."""
+    changed = map_own_expressions(statement, change)
+    return map_children(changed, lambda child: map_expressions(child, change))
+
+
+def map_stores(statement: Stmt, change: Callable[[Store], Store]) -> Stmt:
+    if isinstance(statement, Assign):
+        return Assign(tuple(map(change, statement.stores)))
+    return map_children(statement, lambda child: map_stores(child, change))

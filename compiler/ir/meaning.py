@@ -1,0 +1,97 @@
+"""What each operation computes, in NumPy. Constant folding and the interpreter share it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tunewright.compiler.dtypes import F64, INTEGER_RANGES, Array, DType
+from tunewright.compiler.ir.expr import Op
+
+
+def _divide(a: Array, b: Array) -> Any:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def _integer_power(base: Array, exponent: Array) -> Any:
+    is_negative = exponent < 0
+    power = np.power(base, np.where(is_negative, exponent & 1, exponent))
+    return np.where(is_negative & (np.abs(base) != 1), 0, power)
+
+
+def convert(values: Array, dtype: DType) -> Array:
+    """`astype`, except that floats saturate at an integer's limits and NaN gives 0."""
+    if values.dtype.kind != "f" or dtype.kind not in "iu":
+        return values.astype(dtype)
+    low, high = INTEGER_RANGES[dtype]
+    wide = values.astype(F64)
+    inside = np.where((wide > low) & (wide < high), wide, 0).astype(dtype)
+    return np.where(wide >= high, dtype.type(high), np.where(wide <= low, dtype.type(low), inside))
+
+
+_FUNCTIONS: dict[Op, Callable[..., Any]] = {
+    Op.ADD: np.add,
+    Op.SUB: np.subtract,
+    Op.MUL: np.multiply,
+    Op.DIV: _divide,
+    Op.REM: np.fmod,
+    Op.MIN: np.minimum,
+    Op.MAX: np.maximum,
+    Op.NEG: np.negative,
+    Op.ABS: np.abs,
+    Op.SQRT: np.sqrt,
+    Op.FLOOR: np.floor,
+    Op.CEIL: np.ceil,
+    Op.TRUNC: np.trunc,
+    Op.ROUND: np.rint,
+    Op.COPYSIGN: np.copysign,
+    Op.AND: np.bitwise_and,
+    Op.OR: np.bitwise_or,
+    Op.XOR: np.bitwise_xor,
+    Op.SHL: np.left_shift,
+    Op.SHR: np.right_shift,
+    Op.LT: np.less,
+    Op.LE: np.less_equal,
+    Op.EQ: np.equal,
+    Op.NE: np.not_equal,
+    Op.SELECT: np.where,
+}
+FOLDABLE = frozenset({*_FUNCTIONS, Op.CAST, Op.BITCAST})
+
+# Never folded: a kernel's own approximations may round these differently.
+_ELEMENTARY: dict[str, Callable[..., Any]] = {
+    "atan2": np.arctan2,
+    "cos": np.cos,
+    "erf": np.vectorize(math.erf, otypes=[F64]),
+    "exp": np.exp,
+    "log": np.log,
+    "pow": np.power,
+    "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
+    "sin": np.sin,
+    "tanh": np.tanh,
+}
+
+
+def compute(op: Op, dtype: DType, attr: Any, *operands: Array) -> Array:
+    with np.errstate(all="ignore"):
+        match op:
+            case Op.CONST:
+                value = attr
+            case Op.AFFINE:
+                value = sum((factor * atom for factor, atom in zip(attr[0], operands)), attr[1])
+            case Op.FLOORDIV:
+                value = operands[0] // attr
+            case Op.MOD:
+                value = operands[0] % attr
+            case Op.CAST:
+                value = convert(operands[0], dtype)
+            case Op.BITCAST:
+                value = operands[0].view(dtype)
+            case Op.CALL if dtype.kind != "f":
+                value = _integer_power(*operands)
+            case Op.CALL:
+                value = _ELEMENTARY[attr](*(operand.astype(F64) for operand in operands))
+            case _:
+                value = _FUNCTIONS[op](*operands)
+        return np.asarray(value, dtype)

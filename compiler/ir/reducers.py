@@ -1,0 +1,96 @@
+"""The ways to fold many values into one.
+
+A reducer works on tuples, so that argmax can carry an index beside its value. Each is associative
+and commutative (up to float rounding), which is what lets a schedule reorder its terms.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from tunewright.compiler.dtypes import DType, Number, extremes
+from tunewright.compiler.ir.build import apply, select, shuffle, substitute
+from tunewright.compiler.ir.expr import Expr, Op, Var, const, node
+
+Values = tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Reducer:
+    name: str
+    neutral: tuple[Callable[[DType], Number], ...]
+    combine: Callable[[Values, Values], Values]
+
+    def identity(self, terms: Sequence[Expr]) -> Values:
+        return tuple(const(value(t.dtype), t.dtype) for value, t in zip(self.neutral, terms))
+
+    def across_lanes(self, vectors: Values) -> Values:
+        """The horizontal reduction of vectors to scalars."""
+        count = max(vector.lanes for vector in vectors)
+        if count == 1:
+            return vectors
+
+        def part(start: int, stop: int) -> Values:
+            return tuple(shuffle([vector], range(start, stop)) for vector in vectors)
+
+        half = count // 2
+        folded = self.across_lanes(self.combine(part(0, half), part(half, 2 * half)))
+        return self.combine(folded, part(count - 1, count)) if count % 2 else folded
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """What a REDUCE node does with its terms, and which member of the result it stands for."""
+
+    reducer: Reducer
+    axes: tuple[Var, ...]
+    member: int = 0
+
+
+def reduce_over(reducer: Reducer, terms: Values, axes: Sequence[Var], member: int = 0) -> Expr:
+    if any(axis.extent == 0 for axis in axes):
+        return reducer.identity(terms)[member]
+    if not axes:
+        return terms[member]
+    return node(Op.REDUCE, terms[member].dtype, terms, Reduction(reducer, tuple(axes), member))
+
+
+def with_axes(reduce: Expr, axes: Sequence[Var]) -> Expr:
+    """The same reduction, running over other variables."""
+    renamed = dict(zip(reduce.attr.axes, axes))
+    terms = tuple(substitute(term, renamed) for term in reduce.args)
+    return reduce_over(reduce.attr.reducer, terms, axes, reduce.attr.member)
+
+
+def _pairwise(op: Op, a: Values, b: Values) -> Values:
+    return (apply(op, a[0], b[0]),)
+
+
+def _first_extreme(greatest: bool, a: Values, b: Values) -> Values:
+    """The better of two (value, index) pairs. NaN beats all, and a tie goes to the lower index."""
+    (value, index), (rival, rival_index) = a, b
+    beaten = apply(Op.LT, value, rival) if greatest else apply(Op.LT, rival, value)
+    tied = apply(Op.EQ, value, rival)
+    if value.dtype.kind == "f":
+        rival_is_nan = apply(Op.NE, rival, rival)
+        beaten = apply(Op.OR, beaten, apply(Op.AND, rival_is_nan, apply(Op.EQ, value, value)))
+        tied = apply(Op.OR, tied, rival_is_nan)
+    beaten = apply(Op.OR, beaten, apply(Op.AND, tied, apply(Op.LT, rival_index, index)))
+    return select(beaten, rival, value), select(beaten, rival_index, index)
+
+
+def _least(dtype: DType) -> Number:
+    return extremes(dtype)[0]
+
+
+def _greatest(dtype: DType) -> Number:
+    return extremes(dtype)[1]
+
+
+SUM = Reducer("sum", (lambda _: 0,), partial(_pairwise, Op.ADD))
+PROD = Reducer("prod", (lambda _: 1,), partial(_pairwise, Op.MUL))
+MAX = Reducer("max", (_least,), partial(_pairwise, Op.MAX))
+MIN = Reducer("min", (_greatest,), partial(_pairwise, Op.MIN))
+ARGMAX = Reducer("argmax", (_least, _greatest), partial(_first_extreme, True))
+ARGMIN = Reducer("argmin", (_greatest, _greatest), partial(_first_extreme, False))
+REDUCERS = {reducer.name: reducer for reducer in (SUM, PROD, MAX, MIN, ARGMAX, ARGMIN)}

@@ -1,0 +1,98 @@
+"""Buffers that remember how they were defined, so that a graph can be traced from its outputs."""
+
+import itertools
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import SupportsIndex, TypeAlias
+
+from tunewright.compiler.errors import ArgumentTypeError, InputError
+from tunewright.compiler.graph import Definition, Formula, fresh_axes
+from tunewright.compiler.ir import build
+from tunewright.compiler.ir.expr import Buffer, Expr, Op, Var, walk
+from tunewright.compiler.ir.reducers import reduce_over
+
+ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
+
+MAX_RANK = 24
+MAX_ELEMENTS = 2**56
+
+
+@dataclass(eq=False)
+class Declared(Buffer):
+    """A placeholder if it has no definition."""
+
+    definition: Definition | None = None
+    const: bool = False
+    order: int = field(default_factory=itertools.count().__next__)
+
+
+def as_shape(shape: ShapeLike, name: str = "shape") -> tuple[int, ...]:
+    try:
+        extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    except TypeError:
+        raise ArgumentTypeError(f"{name} must be a sequence of integers, not {shape!r}") from None
+    if len(extents) > MAX_RANK:
+        raise InputError(f"{name} has {len(extents)} axes; the limit is {MAX_RANK}")
+    if any(extent < 0 for extent in extents):
+        raise InputError(f"{name} {extents} has a negative extent")
+    if math.prod(filter(None, extents)) > MAX_ELEMENTS:
+        raise InputError(f"{name} {extents} has more elements than any memory holds")
+    return extents
+
+
+def declare(name: str, axes: Sequence[Var], body: Expr) -> Declared:
+    """The buffer with `buffer[axes] = body`."""
+    if stray := sorted(var.name for var in body.variables - set(axes)):
+        raise InputError(
+            f"{name} uses the axis {stray[0]!r}, which is neither one of its own nor reduced over"
+        )
+    body = _with_one_reduction(name, body)
+    buffer = Declared(name, as_shape(axis.extent for axis in axes), body.dtype)
+    buffer.definition = Formula(buffer, tuple(axes), body)
+    return buffer
+
+
+def _with_one_reduction(name: str, body: Expr) -> Expr:
+    """Give all reductions but one a buffer of their own."""
+    if not any(expr.op is Op.REDUCE for expr in walk(body)):
+        return body
+
+    def hoisted(reduce: Expr) -> Expr:
+        free = sorted(reduce.variables, key=lambda var: var.serial)
+        axes = fresh_axes(free)
+        inner = build.substitute(reduce, dict(zip(free, axes)))
+        return build.load(declare(f"{name}_{reduce.attr.reducer.name}", axes, inner), free)
+
+    body = _guard_reductions(body, (), {})
+    kept, *others = _outermost_reductions(body)
+    nested = {inner: hoisted(inner) for inner in _outermost_reductions(*kept.args)}
+    return build.replace(body, nested | {other: hoisted(other) for other in others})
+
+
+def _outermost_reductions(*roots: Expr) -> list[Expr]:
+    return [e for e in walk(*roots, into=lambda e: e.op is not Op.REDUCE) if e.op is Op.REDUCE]
+
+
+def _guard_reductions(
+    expr: Expr, path: tuple[Expr, ...], done: dict[tuple[Expr, tuple[Expr, ...]], Expr]
+) -> Expr:
+    """Move conditions that keep a reduction's reads in bounds into it, as it will always run."""
+    if (expr, path) in done:
+        return done[expr, path]
+    if expr.is_safe or not _outermost_reductions(expr):
+        return expr
+    paths = [path] * len(expr.args)
+    if expr.op is Op.SELECT:
+        for position, condition in ((1, expr.args[0]), (2, build.negate(expr.args[0]))):
+            parts = build.conjuncts(condition)
+            paths[position] += tuple(p for p in parts if not _outermost_reductions(p))
+    args = tuple(_guard_reductions(arg, arg_path, done) for arg, arg_path in zip(expr.args, paths))
+    if expr.op is Op.REDUCE:
+        reducer, guard = expr.attr.reducer, build.all_of(path)
+        terms = tuple(build.select(guard, *pair) for pair in zip(args, reducer.identity(args)))
+        done[expr, path] = reduce_over(reducer, terms, expr.attr.axes, expr.attr.member)
+    else:
+        done[expr, path] = build.rebuild(expr, args)
+    return done[expr, path]

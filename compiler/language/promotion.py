@@ -1,0 +1,59 @@
+"""NumPy's rules for the dtypes of operands. A Python number adapts to the tensor beside it."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from tunewright.compiler.dtypes import (
+    BOOL,
+    INTEGER_RANGES,
+    SHORT_NAMES,
+    DType,
+    Number,
+    as_dtype,
+)
+from tunewright.compiler.errors import ArgumentTypeError, InputError
+from tunewright.compiler.ir.build import cast
+from tunewright.compiler.ir.expr import Expr, const
+
+Value: TypeAlias = Expr | Number
+
+
+def converted(value: Value, dtype: DType) -> Expr:
+    """The value in the dtype. A Python integer must fit it."""
+    if isinstance(value, Expr):
+        return cast(value, dtype)
+    if dtype == BOOL:
+        return const(bool(value), BOOL)
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return const(value, dtype)
+    low, high = INTEGER_RANGES[dtype]
+    if not low - 1 < value < high + 1:
+        raise InputError(f"{value} does not fit in {SHORT_NAMES[dtype]}")
+    return const(value, dtype)
+
+
+def common_dtype(*values: Value) -> DType:
+    return as_dtype(np.result_type(*(v.dtype if isinstance(v, Expr) else v for v in values)))
+
+
+def common(*values: Value) -> tuple[Expr, ...]:
+    """The values in the one dtype that holds them all."""
+    dtype = common_dtype(*values)
+    return tuple(converted(value, dtype) for value in values)
+
+
+def operands_for(ufunc: np.ufunc, *values: Value) -> tuple[Expr, ...]:
+    """The values in the dtypes in which NumPy would compute the function."""
+    if not any(isinstance(value, Expr) for value in values):
+        values = common(*values)
+    kinds = [
+        v.dtype if isinstance(v, Expr) else BOOL if isinstance(v, bool) else type(v) for v in values
+    ]
+    try:
+        dtypes = ufunc.resolve_dtypes((*kinds, None))
+    except TypeError:
+        names = " and ".join(SHORT_NAMES[common_dtype(value)] for value in values)
+        raise ArgumentTypeError(f"{ufunc.__name__} is not defined for dtype {names}") from None
+    return tuple(converted(value, as_dtype(dtype)) for value, dtype in zip(values, dtypes))

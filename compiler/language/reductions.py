@@ -1,0 +1,89 @@
+"""Reductions inside a formula."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from tunewright.compiler.dtypes import BOOL, F16, F32, I32, I64, INTEGER_RANGES
+from tunewright.compiler.errors import ArgumentTypeError, InputError
+from tunewright.compiler.graph import fresh_axes
+from tunewright.compiler.ir import affine, reducers
+from tunewright.compiler.ir.build import cast, substitute
+from tunewright.compiler.ir.expr import Expr, Var
+from tunewright.compiler.language.declared import as_shape
+from tunewright.compiler.language.tensor import Operand, Scalar, as_expr
+
+Axes: TypeAlias = Scalar | Sequence[Scalar]
+
+
+def reduce_axis(extent: int, name: str = "k") -> Scalar:
+    """An index that runs over `range(extent)` inside a reduction."""
+    return Scalar(Var(name, *as_shape([extent], "extent")))
+
+
+def sum(term: Operand, axis: Axes) -> Scalar:
+    """The sum, in the term's dtype. float16 accumulates in float32, and bool counts in int64."""
+    return _accumulate(reducers.SUM, term, axis)
+
+
+def prod(term: Operand, axis: Axes) -> Scalar:
+    """The product, with the dtypes of `sum`."""
+    return _accumulate(reducers.PROD, term, axis)
+
+
+def max(term: Operand, axis: Axes) -> Scalar:
+    """The greatest term, or NaN if there is one."""
+    return Scalar(_reduce(reducers.MAX, (as_expr(term),), _nonempty("max", axis)))
+
+
+def min(term: Operand, axis: Axes) -> Scalar:
+    """The least term, or NaN if there is one."""
+    return Scalar(_reduce(reducers.MIN, (as_expr(term),), _nonempty("min", axis)))
+
+
+def argmax(term: Operand, axis: Axes) -> Scalar:
+    """The row-major position of the first greatest term, or of the first NaN."""
+    return _locate(reducers.ARGMAX, term, axis)
+
+
+def argmin(term: Operand, axis: Axes) -> Scalar:
+    """The row-major position of the first least term, or of the first NaN."""
+    return _locate(reducers.ARGMIN, term, axis)
+
+
+def _accumulate(reducer: reducers.Reducer, term: Operand, axis: Axes) -> Scalar:
+    value = as_expr(term)
+    wide = {F16: F32, BOOL: I64}.get(value.dtype, value.dtype)
+    total = _reduce(reducer, (cast(value, wide),), _variables(axis))
+    return Scalar(cast(total, F16) if value.dtype == F16 else total)
+
+
+def _locate(reducer: reducers.Reducer, term: Operand, axis: Axes) -> Scalar:
+    variables = _nonempty(reducer.name, axis)
+    position = affine.flatten(variables, tuple(var.extent for var in variables))
+    # Narrow positions fill half the registers.
+    narrow = cast(position, I32 if position.range[1] < INTEGER_RANGES[I32][1] else I64)
+    return Scalar(cast(_reduce(reducer, (as_expr(term), narrow), variables, member=1), I64))
+
+
+def _reduce(
+    reducer: reducers.Reducer, terms: reducers.Values, variables: list[Var], member: int = 0
+) -> Expr:
+    # With axes of its own, a reduction can be nested in another over the same `reduce_axis`.
+    axes = fresh_axes(variables)
+    renamed = dict(zip(variables, axes))
+    return reducers.reduce_over(reducer, tuple(substitute(t, renamed) for t in terms), axes, member)
+
+
+def _variables(axis: Axes) -> list[Var]:
+    axes = axis if isinstance(axis, Sequence) else [axis]
+    variables = [a.expr for a in axes if isinstance(a, Scalar) and isinstance(a.expr, Var)]
+    if len(set(variables)) != len(axes):
+        raise ArgumentTypeError(f"axis must be one or more distinct tw.reduce_axis, not {axis!r}")
+    return variables
+
+
+def _nonempty(name: str, axis: Axes) -> list[Var]:
+    variables = _variables(axis)
+    if any(var.extent == 0 for var in variables):
+        raise InputError(f"{name} of an empty axis has no value")
+    return variables

@@ -1,0 +1,77 @@
+"""LLVM itself: IR text to an object file or to assembly."""
+
+import threading
+from functools import cache
+
+import llvmlite.binding as llvm
+
+_lock = threading.Lock()  # a target machine compiles one module at a time
+
+
+@cache
+def _start() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+
+
+class Machine:
+    """A processor to compile for. It is costly to make, so get it from `machine_for`."""
+
+    def __init__(self, triple: str, cpu: str, features: str) -> None:
+        _start()
+        self._triple = triple
+        self._machine = llvm.Target.from_triple(triple).create_target_machine(
+            cpu, features, opt=2, reloc="pic", codemodel="small"
+        )
+        self._builder = llvm.create_pass_builder(
+            self._machine, llvm.create_pipeline_tuning_options()
+        )
+
+    def object_code(self, text: str) -> bytes:
+        with _lock, self._tidied(text) as module:
+            return bytes(self._machine.emit_object(module))
+
+    def assembly(self, text: str) -> str:
+        with _lock, self._tidied(text) as module:
+            return str(self._machine.emit_assembly(module))
+
+    def _tidied(self, text: str) -> llvm.ModuleRef:
+        """The emitter has done the vectorising and unrolling, so three passes are enough."""
+        header = (
+            f'target triple = "{self._triple}"\ntarget datalayout = "{self._machine.target_data}"\n'
+        )
+        # The default context would keep every constant of every module for good.
+        module = llvm.parse_assembly(header + text, llvm.create_context())
+        module.verify()  # invalid IR would end the process later
+        with llvm.create_new_module_pass_manager() as passes:
+            passes.add_sroa_pass()
+            passes.add_instruction_combine_pass()
+            passes.add_simplify_cfg_pass()
+            passes.run(module, self._builder)
+        return module
+
+
+machine_for = cache(Machine)
+
+
+class Library:
+    """Object code, linked into this process for as long as the library is kept."""
+
+    def __init__(self, code: bytes) -> None:
+        _start()
+        machine = llvm.Target.from_default_triple().create_target_machine()
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return int(self._engine.get_function_address(name))
+
+    def export(self, name: str) -> None:
+        """Let later libraries call a function of this one."""
+        llvm.add_symbol(name, self.address(name))
+
+    def keep_for_good(self) -> None:
+        """Never unload the code, not even at exit."""
+        self._engine.detach()

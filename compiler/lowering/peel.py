@@ -1,0 +1,51 @@
+"""A condition on a loop's variable becomes the loop's bounds.
+
+for i in range(8):          for i in range(7): a
+  if i < 7: a          ->   for i in range(7, 8): b
+  else: b
+"""
+
+from dataclasses import replace
+
+from tunewright.compiler.ir import affine, build, loops
+from tunewright.compiler.ir.expr import Expr, Op, Var
+from tunewright.compiler.ir.loops import NOTHING, For, If, LoopKind, Stmt
+
+
+def peel_loops(statement: Stmt) -> Stmt:
+    statement = loops.map_children(statement, peel_loops)
+    return _peeled(statement) if isinstance(statement, For) else statement
+
+
+def _peeled(loop: For) -> Stmt:
+    body = loop.body
+    if body is NOTHING or loop.start.range[0] >= loop.stop.range[1]:
+        return NOTHING
+    if loop.kind.is_expanded or not isinstance(body, If):
+        return loop
+    conditions = build.conjuncts(body.condition)
+    if body.otherwise is not NOTHING and (len(conditions) > 1 or loop.kind is not LoopKind.SERIAL):
+        return loop
+    for condition in conditions:
+        if found := _threshold(condition, loop.var):
+            threshold, holds_below = found
+            rest = build.all_of(other for other in conditions if other is not condition)
+            bodies = [loops.branch(rest, body.then), body.otherwise]
+            below, above = bodies if holds_below else reversed(bodies)
+            first = replace(loop, stop=build.apply(Op.MIN, loop.stop, threshold), body=below)
+            second = replace(loop, start=build.apply(Op.MAX, loop.start, threshold), body=above)
+            return loops.block([_peeled(first), _peeled(second)])
+    return loop
+
+
+def _threshold(condition: Expr, var: Var) -> tuple[Expr, bool] | None:
+    """The value of the variable at which the condition flips, and whether it holds below that."""
+    if not (sides := affine.as_limit(condition)) or condition.buffers:
+        return None
+    factor = affine.terms_of(sides[0])[0].get(var, 0)
+    rest = affine.linear([(sides[0], 1), (var, -factor)], -sides[1])  # factor * var + rest < 0
+    if not factor or var in rest.variables:
+        return None
+    if factor > 0:
+        return affine.floordiv(affine.linear([(rest, -1)], factor - 1), factor), True
+    return affine.plus(affine.floordiv(rest, -factor), 1), False

@@ -1,0 +1,207 @@
+"""Schedules: immutable lists of steps that change how a graph is computed, never what."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tunewright.compiler.errors import ScheduleError, unknown_name
+from tunewright.compiler.graph import Graph, live_definitions, unused_name
+from tunewright.compiler.ir.loops import LoopKind
+from tunewright.compiler.schedule import loop_steps, stage_steps
+from tunewright.compiler.schedule.nesting import check_nesting
+from tunewright.compiler.schedule.stage import Site, Stage
+
+
+class Step(NamedTuple):
+    """A call of one of `Schedule`'s methods."""
+
+    name: str
+    arguments: tuple[Any, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(map(repr, self.arguments))})"
+
+
+class Schedule:
+    """A graph and the steps taken so far. Each step returns a new schedule.
+
+    Stages are named after the tensors that they compute, and loops after the axes.
+    """
+
+    __slots__ = ("graph", "stages", "steps")
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.steps: tuple[Step, ...] = ()
+        self.stages: Mapping[str, Stage] = {d.name: Stage.plain(d) for d in graph.definitions}
+
+    def split(self, stage: str, loop: str, *sizes: int) -> "Schedule":
+        """Cut a loop into nested ones, `loop_0`, `loop_1`, ..., with these sizes inside the first.
+
+        The sizes need not divide the loop.
+
+            for i in range(10):     for i_0 in range(3):
+              ...               ->    for i_1 in range(4):
+                                        if i_0 * 4 + i_1 < 10: ...
+        """
+        changed = loop_steps.split(self.stage(stage), loop, sizes)
+        return self._with(Step("split", (stage, loop, *sizes)), changed)
+
+    def fuse(self, stage: str, *loops: str) -> "Schedule":
+        """Join adjacent loops into one, named by joining their names with `_`.
+
+        for i in range(3):      for i_j in range(12):
+          for j in range(4): ->   ... i_j // 4 ... i_j % 4 ...
+        """
+        return self._with(Step("fuse", (stage, *loops)), loop_steps.fuse(self.stage(stage), loops))
+
+    def reorder(self, stage: str, *loops: str) -> "Schedule":
+        """Put these loops in this order, outermost first, in the places that they now fill."""
+        changed = loop_steps.reorder(self.stage(stage), loops)
+        return self._with(Step("reorder", (stage, *loops)), changed)
+
+    def unroll(self, stage: str, loop: str) -> "Schedule":
+        """Write out each iteration. An accumulator under unrolled loops lives in registers."""
+        changed = loop_steps.mark(self.stage(stage), loop, LoopKind.UNROLLED)
+        return self._with(Step("unroll", (stage, loop)), changed)
+
+    def vectorize(self, stage: str, loop: str) -> "Schedule":
+        """Make the innermost loop the lanes of a vector.
+
+        Along a reduction, each lane has its own accumulator, and they are folded at the end.
+        """
+        changed = loop_steps.mark(self.stage(stage), loop, LoopKind.VECTOR)
+        return self._with(Step("vectorize", (stage, loop)), changed)
+
+    def parallel(self, stage: str, loop: str, threads: int = loop_steps.MAX_THREADS) -> "Schedule":
+        """Share a loop among at most this many threads, and never more than there are cores."""
+        changed = loop_steps.mark(self.stage(stage), loop, LoopKind.PARALLEL, threads)
+        return self._with(Step("parallel", (stage, loop, threads)), changed, moves_loops=True)
+
+    def cache_write(self, stage: str, loop: str) -> "Schedule":
+        """Give each iteration of a loop a fresh accumulator for the loops inside it.
+
+        acc: f32[64]                  acc: f32[64]
+        for k_0 in range(8):          for k_0 in range(8):
+          for i in range(64):    ->     for i in range(64):
+            for k_1 in range(32):         acc2: f32[]
+              acc[i] += ...               for k_1 in range(32): acc2 += ...
+                                          acc[i] += acc2
+        """
+        changed = loop_steps.cache_write(self.stage(stage), loop)
+        return self._with(Step("cache_write", (stage, loop)), changed)
+
+    def cache_read(
+        self, stage: str, tensors: str | Sequence[str], layout: stage_steps.Layout | None = None
+    ) -> "Schedule":
+        """Copy an operand into a new stage, `<tensor>_packed`, laid out along the reader's axes.
+
+        In a layout, `("j", 16)` is a block of 16 along `j`, and `"j"` is what is left of it.
+        Blocks are padded with zeros. The copy of a const tensor is made once, by `bind`.
+
+            ... w[j, k] ...   ->   w_packed[j, k, j16] = w[j * 16 + j16, k]
+                                   ... w_packed[j // 16, k, j % 16] ...
+        """
+        reader = self.stage(stage)
+        names = (tensors,) if isinstance(tensors, str) else tuple(tensors)
+        readable = {buffer.name: buffer for buffer in reader.definition.reads}
+        if missing := [name for name in names if name not in readable]:
+            raise ScheduleError(f"{stage}: {unknown_name('tensor', missing[0], sorted(readable))}")
+        copy, formula = stage_steps.pack(
+            reader.formula("cache_read"),
+            frozenset(readable[name] for name in names),
+            layout and tuple(layout),
+            self._unused_name(f"{names[0]}_packed"),
+        )
+        step = Step("cache_read", (stage, tensors if isinstance(tensors, str) else names, layout))
+        return self._with_producers(step, [Stage.plain(copy)], reader._replace(definition=formula))
+
+    def rfactor(self, stage: str, loop: str) -> "Schedule":
+        """Keep a partial result per iteration of a reduction loop, in `<stage>_partial`.
+
+        There the loop runs over the output, so it can be parallel or a vector.
+
+            s = sum(x[k_0 * 8 + k_1])   ->   s_partial[k_1] = sum(x[k_0 * 8 + k_1] for k_0)
+                                             s = sum(s_partial[k_1] for k_1)
+        """
+        names = [self._unused_name(f"{stage}_partial{suffix}") for suffix in ("", "_index")]
+        partials, folding = stage_steps.rfactor(self.stage(stage), loop, names)
+        return self._with_producers(Step("rfactor", (stage, loop)), partials, folding)
+
+    def inline(self, stage: str) -> "Schedule":
+        """Compute a stage's elements where they are read, and store none.
+
+        A reduction can go into an elementwise reader, which becomes its epilogue.
+        """
+        formula = self._intermediate("inline", stage).formula("inline")
+        stages = {
+            name: stage_steps.inline(formula, other)
+            if formula.buffer in other.definition.reads
+            else other
+            for name, other in self.stages.items()
+        }
+        # A branch that is never taken may have been a stage's only reader.
+        live = live_definitions((s.definition for s in stages.values()), self.graph.outputs)
+        return self._next(Step("inline", (stage,)), {d.name: stages[d.name] for d in live})
+
+    def compute_at(self, stage: str, host: str, loop: str) -> "Schedule":
+        """Compute, in each iteration of a later stage's loop, just the part that it needs.
+
+        for i in range(64): a[i] = ...      for i_0 in range(8):
+        for i_0 in range(8):           ->     for i in range(8): a[i] = ...
+          ... a[i_0 * 8 + i_1] ...            ... a[i_1] ...
+        """
+        moved = self._intermediate("compute_at", stage)
+        moved.formula("compute_at")
+        self.stage(host).position(loop)
+        order = list(self.stages)
+        if order.index(host) <= order.index(stage):
+            later = ", ".join(order[order.index(stage) + 1 :])
+            raise ScheduleError(f"compute_at: {host} does not use {stage}; choose from {later}")
+        step = Step("compute_at", (stage, host, loop))
+        return self._with(step, moved._replace(site=Site(host, loop)), moves_loops=True)
+
+    def replay(self, steps: Sequence[Step]) -> "Schedule":
+        for step in steps:
+            self = getattr(self, step.name)(*step.arguments)
+        return self
+
+    def stage(self, name: str) -> Stage:
+        if name not in self.stages:
+            raise ScheduleError(unknown_name("stage", name, self.stages))
+        return self.stages[name]
+
+    def loops(self, stage: str) -> list[str]:
+        """The names of a stage's loops, outermost first."""
+        return [loop.name for loop in self.stage(stage).loops]
+
+    def __str__(self) -> str:
+        return "\n".join(f"s = s.{step}" for step in self.steps)
+
+    def _intermediate(self, step: str, name: str) -> Stage:
+        stage = self.stage(name)
+        if any(buffer in self.graph.outputs for buffer in stage.definition.outputs):
+            raise ScheduleError(f"{step}: {name} is an output, so all of it must be stored")
+        return stage
+
+    def _unused_name(self, name: str) -> str:
+        made = (buffer for stage in self.stages.values() for buffer in stage.definition.outputs)
+        return unused_name(name, {buffer.name for buffer in (*self.graph.inputs, *made)})
+
+    def _with(self, step: Step, stage: Stage, moves_loops: bool = False) -> "Schedule":
+        stages = {**self.stages, stage.name: stage}
+        return self._next(step, stages, moves_loops or any(s.site for s in stages.values()))
+
+    def _with_producers(self, step: Step, producers: list[Stage], reader: Stage) -> "Schedule":
+        stages: dict[str, Stage] = {}
+        for name, stage in self.stages.items():
+            stages |= {
+                s.name: s for s in ([*producers, reader] if name == reader.name else [stage])
+            }
+        return self._next(step, stages)
+
+    def _next(self, step: Step, stages: dict[str, Stage], check: bool = True) -> "Schedule":
+        if check:
+            check_nesting(stages)
+        following = object.__new__(Schedule)
+        following.graph, following.stages, following.steps = self.graph, stages, (*self.steps, step)
+        return following

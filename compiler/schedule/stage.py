@@ -1,0 +1,107 @@
+"""A definition with the loops that will compute it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+from tunewright.compiler.errors import ScheduleError, unknown_name
+from tunewright.compiler.graph import Definition, Formula
+from tunewright.compiler.ir import affine
+from tunewright.compiler.ir.expr import TRUE, Expr
+from tunewright.compiler.ir.loops import LoopKind
+
+
+class Loop(NamedTuple):
+    name: str
+    reduces: bool
+    kind: LoopKind = LoopKind.SERIAL
+    threads: int = 1
+    caches: bool = False  # whether each iteration sums into a fresh accumulator
+
+
+class Split(NamedTuple):
+    whole: str
+    parts: tuple[str, ...]  # outermost first
+    sizes: tuple[int, ...]  # of all parts but the first
+
+
+class Fuse(NamedTuple):
+    whole: str
+    parts: tuple[str, ...]
+
+
+class Site(NamedTuple):
+    """A place in the loop tree: just inside a loop of a stage."""
+
+    stage: str
+    loop: str
+
+
+class Stage(NamedTuple):
+    definition: Definition
+    loops: tuple[Loop, ...]  # outermost first
+    relations: tuple[Split | Fuse, ...] = ()  # how the loops came from the axes
+    site: Site | None = None  # None computes the whole tensor, before its readers
+
+    @classmethod
+    def plain(cls, definition: Definition) -> Self:
+        spatial = [Loop(axis.name, False) for axis in definition.axes]
+        return cls(definition, (*spatial, *(Loop(k.name, True) for k in definition.reduce_axes)))
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    def formula(self, step: str) -> Formula:
+        if not isinstance(self.definition, Formula):
+            raise ScheduleError(
+                f"{step}: {self.name} is written with the loop builder; its axes can be split, "
+                "fused, reordered, unrolled and run in parallel"
+            )
+        return self.definition
+
+    def position(self, loop: str) -> int:
+        for position, candidate in enumerate(self.loops):
+            if candidate.name == loop:
+                return position
+        names = [candidate.name for candidate in self.loops]
+        raise ScheduleError(f"{self.name}: {unknown_name('loop', loop, names)}")
+
+    def with_loops(self, start: int, stop: int, loops: Sequence[Loop]) -> Self:
+        return self._replace(loops=(*self.loops[:start], *loops, *self.loops[stop:]))
+
+    def extents(self, region: Sequence[int] | None = None) -> dict[str, int]:
+        """Of the axes, the loops and all between, when a region of this shape is computed."""
+        definition = self.definition
+        extents = {axis.name: axis.extent for axis in (*definition.axes, *definition.reduce_axes)}
+        if region is not None:
+            extents.update(zip((axis.name for axis in definition.axes), region))
+        for relation in self.relations:
+            if isinstance(relation, Fuse):
+                extents[relation.whole] = math.prod(extents[part] for part in relation.parts)
+                continue
+            remaining = extents[relation.whole]
+            for part, size in zip(reversed(relation.parts), reversed(relation.sizes)):
+                extents[part] = min(size, remaining)
+                remaining = -(-remaining // size)
+            extents[relation.parts[0]] = remaining
+        return extents
+
+    def resolve(
+        self, extents: Mapping[str, int], loops: Mapping[str, Expr]
+    ) -> tuple[dict[str, Expr], list[Expr]]:
+        """The value of each axis, given those of the loops, and the guards that tails need."""
+        values = dict(loops)
+        guards = []
+        for relation in reversed(self.relations):
+            if isinstance(relation, Fuse):
+                if relation.whole in values:
+                    shape = tuple(extents[part] for part in relation.parts)
+                    coordinates = affine.unflatten(values[relation.whole], shape)
+                    values.update(zip(relation.parts, coordinates))
+            elif relation.parts[0] in values:
+                strides = [math.prod(relation.sizes[n:]) for n in range(len(relation.parts))]
+                whole = affine.linear(zip((values[part] for part in relation.parts), strides))
+                values[relation.whole] = whole
+                guards.append(affine.below(whole, extents[relation.whole]))
+        return values, [guard for guard in guards if guard is not TRUE]

@@ -1,0 +1,103 @@
+"""What every target offers: a description, a compiler, and a way to run what that makes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import msgspec
+
+from tunewright.compiler.dtypes import Array
+from tunewright.compiler.schedule import Schedule
+from tunewright.compiler.signature import Signature
+
+# Takes the inputs, and the outputs or None. Gives NotImplemented for arrays that need converting.
+Entry: TypeAlias = Callable[[tuple[Any, ...], tuple[Any, ...] | None], Any]
+
+
+class Device(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """The identity of a target in logs. Times are only ever compared on one device."""
+
+    kind: str
+    model: str
+    isa: str
+    threads: int
+    winograd: bool = True
+
+    def __str__(self) -> str:
+        details = [self.isa, f"{self.threads} thread{'s' * (self.threads != 1)}"]
+        return f"{self.model} ({', '.join(details + ['no Winograd'] * (not self.winograd))})"
+
+
+class Launch(NamedTuple):
+    """One GPU kernel of a program."""
+
+    name: str
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    shared_bytes: int
+
+
+class Binary(NamedTuple):
+    """A compiled program. It can be saved, or sent to another process."""
+
+    code: bytes
+    scratch_bytes: int
+    prepared_bytes: int
+    read_by_run: tuple[bool, ...]  # for each input
+    prepare_launches: tuple[Launch, ...] = ()
+    run_launches: tuple[Launch, ...] = ()
+
+
+class Executable(ABC):
+    """A binary, loaded."""
+
+    @abstractmethod
+    def entry(self) -> Entry:
+        """Takes every input."""
+
+    @abstractmethod
+    def bind(self, constants: Sequence[Any]) -> Entry:
+        """Prepares the const inputs now, and takes only the others."""
+
+    def accepts(self, array: object) -> bool:
+        """Whether an array is the device's own, so that it needs no conversion."""
+        return False
+
+    @abstractmethod
+    def poison_scratch(self) -> None:
+        """Make sure that a read of what was never written shows in the result."""
+
+    @abstractmethod
+    def timer(self, entry: Entry, inputs: Sequence[Array], outputs: Sequence[Array]) -> "Timer": ...
+
+
+Timer: TypeAlias = Callable[[int], float]  # runs a kernel that many times; the seconds in all
+
+
+class Target(ABC):
+    family: ClassVar[str]  # targets of one family share their templates
+
+    @property
+    @abstractmethod
+    def device(self) -> Device: ...
+
+    @property
+    @abstractmethod
+    def most_threads(self) -> int:
+        """That one stage can have working together."""
+
+    @abstractmethod
+    def llvm_ir(self, schedule: Schedule) -> str: ...
+
+    @abstractmethod
+    def assembly(self, schedule: Schedule) -> str: ...
+
+    @abstractmethod
+    def compile(self, schedule: Schedule) -> Binary: ...
+
+    @abstractmethod
+    def check_runnable(self) -> None:
+        """Raise an InputError that says why this machine cannot run the target's code."""
+
+    @abstractmethod
+    def load(self, binary: Binary, signature: Signature) -> Executable: ...

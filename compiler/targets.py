@@ -1,0 +1,32 @@
+"""Targets by name: `cpu`, `cpu:avx2`, `cpu,threads=4,winograd=off`."""
+
+from dataclasses import replace
+
+from tunewright.compiler.cpu.target import CpuTarget
+from tunewright.compiler.errors import ArgumentTypeError, InputError, unknown_name
+from tunewright.compiler.schedule.loop_steps import MAX_THREADS
+from tunewright.compiler.target import Target
+
+
+def as_target(spec: str | Target) -> Target:
+    if isinstance(spec, Target):
+        return spec
+    if not isinstance(spec, str):
+        raise ArgumentTypeError(f"target must be a name such as 'cpu', not {spec!r}")
+    name, *options = (part.strip() for part in spec.split(","))
+    kind, _, isa = name.partition(":")
+    if kind != "cpu":
+        raise InputError(unknown_name("target", kind, ["cpu"]))
+    target = CpuTarget.named(isa)
+    for option in options:
+        match option.split("="):
+            case ["threads", count] if count.isdecimal() and 1 <= int(count) <= MAX_THREADS:
+                target = replace(target, threads=int(count))
+            case ["winograd", "on" | "off" as state]:
+                target = replace(target, winograd=state == "on")
+            case _:
+                raise InputError(
+                    f"the target option {option!r} must be threads=1 to {MAX_THREADS}, "
+                    "or winograd=on or off"
+                )
+    return target

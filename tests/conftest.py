@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--targets", default="cpu", help="where the operator tests run")
+    parser.addoption("--update-golden", action="store_true", help="rewrite the expected texts")
+
+
+def pytest_generate_tests(metafunc):
+    if "target" in metafunc.fixturenames:
+        metafunc.parametrize("target", metafunc.config.getoption("targets").split())
+
+
+@pytest.fixture(autouse=True)
+def quiet_numpy():
+    with np.errstate(all="ignore"):
+        yield
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "trials.jsonl"
+
+
+@pytest.fixture
+def golden(request):
+    """Compares a text with the file of that name beside the test."""
+
+    def compare(name, text):
+        path = request.path.parent / "golden" / name
+        if request.config.getoption("update_golden"):
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(text + "\n")
+        assert text + "\n" == path.read_text(), "if the change is meant, run with --update-golden"
+
+    return compare

@@ -1,0 +1,1 @@
+../../tunewright/__init__.py
