@@ -1,0 +1,143 @@
+"""Checks of operators' arguments. Each error names the argument."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tunewright.compiler.dtypes import (
+    I64,
+    INTEGER_RANGES,
+    SHORT_NAMES,
+    U64,
+    DType,
+    Number,
+    as_dtype,
+)
+from tunewright.compiler.errors import ArgumentTypeError, InputError, unknown_name
+from tunewright.compiler.language import semantics
+from tunewright.compiler.language.promotion import converted
+from tunewright.compiler.language.tensor import Operand, Scalar, Tensor, as_value
+
+Ints: TypeAlias = int | Sequence[int]
+
+
+def tensor(value: object, name: str, rank: int | None = None) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise ArgumentTypeError(f"{name} must be a tensor, not {value!r}")
+    if rank is not None and value.ndim != rank:
+        raise InputError(
+            f"{name} must have {rank} {'axis' if rank == 1 else 'axes'}, but is {value!r}"
+        )
+    return value
+
+
+def tensors(values: object, name: str) -> list[Tensor]:
+    if not isinstance(values, Sequence) or not values:
+        raise ArgumentTypeError(f"{name} must be a sequence of one or more tensors, not {values!r}")
+    return [tensor(value, f"{name}[{n}]") for n, value in enumerate(values)]
+
+
+def shaped(value: object, name: str, shape: Sequence[int], reason: str) -> Tensor:
+    found = tensor(value, name)
+    if found.shape != tuple(shape):
+        raise InputError(
+            f"{name} must have shape {tuple(shape)} to match {reason}, but is {found!r}"
+        )
+    return found
+
+
+def index_tensor(value: object, name: str, rank: int | None = None) -> Tensor:
+    found = tensor(value, name, rank)
+    if found.dtype.kind not in "iu":
+        raise ArgumentTypeError(
+            f"{name} must have an integer dtype, not {SHORT_NAMES[found.dtype]}"
+        )
+    return found
+
+
+def integer(value: Any, name: str, least: int | None = None) -> int:
+    if not hasattr(value, "__index__") or isinstance(value, bool):
+        raise ArgumentTypeError(f"{name} must be an integer, not {value!r}")
+    if least is not None and value < least:
+        raise InputError(f"{name} must be at least {least}, not {value}")
+    if abs(operator.index(value)) > INTEGER_RANGES[I64][1]:
+        raise InputError(f"{name} must fit in 64 bits, not {value}")
+    return operator.index(value)
+
+
+def integers(
+    value: Any, name: str, count: int | None = None, least: int | None = None
+) -> tuple[int, ...]:
+    """A single integer stands for all `count` of them."""
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return (integer(value, name, least),) * (1 if count is None else count)
+    found = tuple(integer(item, name, least) for item in value)
+    if count is not None and len(found) != count:
+        raise InputError(f"{name} must be one integer or {count}, not {found}")
+    return found
+
+
+def number(value: Any, name: str) -> Number:
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, bool | int | float):
+        raise ArgumentTypeError(f"{name} must be a number, not {value!r}")
+    return value
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise ArgumentTypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def axis(value: Any, rank: int, name: str = "axis") -> int:
+    if not -rank <= integer(value, name) < rank:
+        raise InputError(
+            f"{name} {value} is out of range for {rank} {'axis' if rank == 1 else 'axes'}"
+        )
+    return operator.index(value) % rank
+
+
+def axes(value: Any, rank: int, name: str = "axis") -> tuple[int, ...]:
+    """None stands for all of them."""
+    found = tuple(
+        axis(n, rank, name) for n in (range(rank) if value is None else integers(value, name))
+    )
+    if len(set(found)) != len(found):
+        raise InputError(f"{name} {value} names an axis twice")
+    return found
+
+
+def option(value: Any, name: str, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(unknown_name(name, value, choices))
+    return value
+
+
+def dtype(value: DTypeLike, name: str = "dtype") -> DType:
+    try:
+        return as_dtype(value)
+    except InputError as error:
+        raise ArgumentTypeError(f"{name}: {error}") from None
+
+
+def element(value: Operand, name: str, wanted: DType) -> Scalar:
+    """A number or a 0-d tensor, as one element of that dtype."""
+    try:
+        return Scalar(converted(as_value(value), wanted))
+    except InputError as error:
+        raise type(error)(f"{name}: {error}") from None
+
+
+def signed(index: Scalar) -> Scalar:
+    """An element of an index tensor in int64, where one too large for that stays too large."""
+    largest = INTEGER_RANGES[I64][1]
+    capped = semantics.minimum(index.expr, largest) if index.dtype == U64 else index.expr
+    return Scalar(converted(capped, I64))
+
+
+def clamped(index: Scalar, last: int) -> Scalar:
+    return Scalar(semantics.minimum(semantics.maximum(signed(index).expr, 0), last))

@@ -1,0 +1,77 @@
+"""Tensors made from numbers."""
+
+import math
+
+from numpy.typing import DTypeLike
+
+from tunewright.compiler.dtypes import F64, Number
+from tunewright.compiler.errors import InputError
+from tunewright.compiler.language.declared import ShapeLike
+from tunewright.compiler.language.tensor import Operand, Scalar, Tensor, compute, where
+from tunewright.ops import arguments
+from tunewright.ops.coordinates import inserted, piecewise, replaced
+
+
+def full(shape: ShapeLike, dtype: DTypeLike, fill_value: Operand) -> Tensor:
+    """One value everywhere."""
+    value = arguments.element(fill_value, "fill_value", arguments.dtype(dtype))
+    return compute(shape, lambda *_: value, "full")
+
+
+def full_like(x: Tensor, fill_value: Operand) -> Tensor:
+    """One value everywhere, in the shape and dtype of `x`."""
+    return full(arguments.tensor(x, "x").shape, x.dtype, fill_value)
+
+
+def arange(
+    start: Number, stop: Number | None = None, step: Number = 1, dtype: DTypeLike = "float32"
+) -> Tensor:
+    """`start + i * step`, short of `stop`, worked out in 64 bits. One argument is the stop."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    start, stop, step = map(arguments.number, (start, stop, step), ("start", "stop", "step"))
+    wanted = arguments.dtype(dtype)
+    if step == 0 or not math.isfinite((stop - start) / step):
+        raise InputError(f"step {step} never leads from start {start} to stop {stop}")
+    if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
+        return compute(
+            max(0, -((start - stop) // step)), lambda i: (i * step + start).astype(wanted), "arange"
+        )
+    length = max(0, math.ceil((stop - start) / step))
+    return compute(length, lambda i: (i.astype(F64) * step + start).astype(wanted), "arange")
+
+
+def one_hot(
+    indices: Tensor,
+    on_value: Operand,
+    off_value: Operand,
+    depth: int,
+    axis: int = -1,
+    dtype: DTypeLike = "float32",
+) -> Tensor:
+    """A new axis with `on_value` at each index. An index outside `[0, depth)` marks nothing."""
+    position = arguments.axis(axis, arguments.index_tensor(indices, "indices").ndim + 1)
+    on = arguments.element(on_value, "on_value", arguments.dtype(dtype))
+    off = arguments.element(off_value, "off_value", on.dtype)
+    return compute(
+        inserted(indices.shape, position, arguments.integer(depth, "depth", 0)),
+        lambda *index: where(indices[replaced(index, position)] == index[position], on, off),
+        "one_hot",
+    )
+
+
+def shape(array: Tensor, dtype: DTypeLike = "int32") -> Tensor:
+    """The extents of `array`, as a tensor."""
+    extents = arguments.tensor(array, "array").shape or (0,)
+    values = [arguments.element(extent, "dtype", arguments.dtype(dtype)) for extent in extents]
+
+    def extent(i: Scalar) -> Operand:
+        found: Operand = piecewise(i, range(len(values)), values.__getitem__)
+        return found
+
+    return compute(array.ndim, extent, "shape")
+
+
+def ndarray_size(array: Tensor, dtype: DTypeLike = "int32") -> Tensor:
+    """The number of elements of `array`, as a 0-d tensor."""
+    size = arguments.element(arguments.tensor(array, "array").size, "dtype", arguments.dtype(dtype))
+    return compute((), lambda: size, "size")

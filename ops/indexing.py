@@ -1,0 +1,127 @@
+"""Operators led by the values of an index tensor. None reads outside a buffer, whatever it holds."""
+
+import math
+from collections.abc import Sequence
+
+from tunewright.compiler.dtypes import I64, U64
+from tunewright.compiler.errors import InputError
+from tunewright.compiler.graph import Pattern
+from tunewright.compiler.language.declared import MAX_RANK, ShapeLike, as_shape
+from tunewright.compiler.language.tensor import Operand, Scalar, Tensor, compute, where
+from tunewright.ops import arguments
+from tunewright.ops.arguments import clamped, signed
+from tunewright.ops.coordinates import piecewise, replaced
+from tunewright.ops.routines import declare_routine
+from tunewright.ops.transform import broadcast_to, reshape
+
+
+def take(a: Tensor, indices: Tensor, axis: int | None = None, mode: str = "clip") -> Tensor:
+    """Elements along an axis; None flattens. "clip" and "fast" clamp an index, and "wrap" wraps it."""
+    source = reshape(a, arguments.tensor(a, "a").size) if axis is None else arguments.tensor(a, "a")
+    along, rank = (
+        arguments.axis(axis or 0, source.ndim),
+        arguments.index_tensor(indices, "indices").ndim,
+    )
+    wraps = arguments.option(mode, "mode", ["clip", "wrap", "fast"]) == "wrap"
+    extent, shape = source.shape[along], replaced(source.shape, along, *indices.shape)
+    if not extent and math.prod(shape):
+        raise InputError(f"indices cannot take from the empty axis of a {a!r}")
+
+    def element(*index: Scalar) -> Scalar:
+        wanted = indices[index[along : along + rank]]
+        at = _wrapped(wanted, extent) if wraps else clamped(wanted, extent - 1)
+        return source[(*index[:along], at, *index[along + rank :])]
+
+    return compute(shape, element, "take")
+
+
+def gather_nd(a: Tensor, indices: Tensor) -> Tensor:
+    """`a[tuple(indices)]`. Negative coordinates count from the end; those still outside are clamped."""
+    rank = arguments.tensor(a, "a").ndim
+    if not arguments.index_tensor(indices, "indices").ndim or indices.shape[0] > rank:
+        raise InputError(
+            f"the first axis of indices {indices!r} must hold at most {rank} coordinates"
+        )
+    count, *points = indices.shape
+    shape = (*points, *a.shape[count:])
+    if not a.size and math.prod(shape):
+        raise InputError(f"indices cannot gather from the empty a {a!r}")
+
+    def element(*index: Scalar) -> Scalar:
+        wanted = (signed(indices[(n, *index[: len(points)])]) for n in range(count))
+        at = (clamped(where(i < 0, i + n, i), n - 1) for i, n in zip(wanted, a.shape))
+        return a[(*at, *index[len(points) :])]
+
+    return compute(shape, element, "gather")
+
+
+def unravel_index(indices: Tensor, shape: ShapeLike | Tensor) -> Tensor:
+    """The coordinates of flat indices, along a new first axis. Indices outside the shape wrap."""
+    wide = U64 if arguments.index_tensor(indices, "indices").dtype == U64 else I64
+    extents: Sequence[Operand]
+    if isinstance(shape, Tensor):
+        if (rank := arguments.index_tensor(shape, "shape", 1).size) > MAX_RANK:
+            raise InputError(f"shape has {rank} axes; the limit is {MAX_RANK}")
+        extents = [shape[n].astype(wide) for n in range(rank)]
+    elif 0 in (extents := as_shape(shape)):
+        raise InputError(f"shape {extents} has no elements to index")
+
+    def element(axis: Scalar, *index: Scalar) -> Operand:
+        rest = indices[index].astype(wide)
+        coordinates: list[Scalar] = []
+        for extent in reversed(extents or [1]):
+            coordinates.insert(0, (rest % extent).astype(indices.dtype))
+            rest = rest // extent
+        found: Operand = piecewise(axis, range(len(coordinates)), coordinates.__getitem__)
+        return found
+
+    return compute((len(extents), *indices.shape), element, "unravel")
+
+
+def sparse_to_dense(
+    sparse_indices: Tensor,
+    output_shape: ShapeLike,
+    sparse_values: Operand,
+    default_value: Operand = 0,
+) -> Tensor:
+    """Value j at index j, and the default elsewhere. The last duplicate wins; outside ones are skipped."""
+    shape, indices = (
+        as_shape(output_shape, "output_shape"),
+        arguments.index_tensor(sparse_indices, "sparse_indices"),
+    )
+    count, width = (*indices.shape, 1, 1)[:2]
+    if indices.ndim > 2 or width != len(shape):
+        raise InputError(
+            f"sparse_indices {indices!r} must be (n, {len(shape)}) for output_shape {shape}"
+        )
+    values = (
+        sparse_values if isinstance(sparse_values, Tensor) else compute((), lambda: sparse_values)
+    )
+    if values.ndim:
+        arguments.shaped(values, "sparse_values", (count,), "sparse_indices")
+    default = arguments.element(default_value, "default_value", values.dtype)
+    operands = (
+        indices if indices.ndim == 2 else reshape(indices, (count, width)),
+        values if values.ndim else broadcast_to(values, count),
+        compute((), lambda: default, "default"),
+    )
+    pattern = Pattern("scatter", tuple(operand.buffer for operand in operands))
+    return declare_routine(pattern, scattered=(shape, values.dtype))[0]
+
+
+def sequence_mask(
+    data: Tensor, valid_length: Tensor, mask_value: Operand = 0, axis: int = 0
+) -> Tensor:
+    """`mask_value` at the steps from `valid_length[b]` on. Steps run along `axis`, 0 or 1."""
+    if arguments.tensor(data, "data").ndim < 2 or arguments.integer(axis, "axis") not in (0, 1):
+        raise InputError(f"data {data!r} needs two or more axes, and axis {axis} must be 0 or 1")
+    lengths = arguments.shaped(valid_length, "valid_length", (data.shape[1 - axis],), "data")
+    fill = arguments.element(mask_value, "mask_value", data.dtype)
+    return compute(
+        data.shape, lambda *i: where(i[axis] >= lengths[i[1 - axis]], fill, data[i]), "mask"
+    )
+
+
+def _wrapped(index: Scalar, extent: int) -> Scalar:
+    wide = index if index.dtype == U64 else index.astype(I64)
+    return clamped(wide % max(extent, 1), extent - 1)

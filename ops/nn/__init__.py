@@ -1,0 +1,34 @@
+"""The layers of neural networks."""
+
+from tunewright.ops.nn.activations import (
+    gelu,
+    layer_norm,
+    leaky_relu,
+    log_softmax,
+    relu,
+    scale_shift_nchw,
+    scale_shift_nhwc,
+    softmax,
+)
+from tunewright.ops.nn.convolution import (
+    conv,
+    conv2d_hwcn,
+    conv2d_nchw,
+    conv3d_ncdhw,
+    conv3d_transpose_ncdhw,
+    conv_transpose,
+    depthwise_conv2d_nchw,
+    depthwise_conv2d_nhwc,
+)
+from tunewright.ops.nn.pooling import adaptive_pool, global_pool, pool, pool_nd
+from tunewright.ops.nn.products import batch_matmul, dense, matmul
+from tunewright.ops.nn.resampling import dilate, fifo_buffer, upsampling
+
+# In the order of the reference.
+__all__ = [  # noqa: RUF022
+    "relu", "leaky_relu", "gelu", "scale_shift_nchw", "scale_shift_nhwc", "softmax",
+    "log_softmax", "layer_norm", "dense", "batch_matmul", "matmul", "conv", "conv2d_nchw",
+    "conv2d_hwcn", "depthwise_conv2d_nchw", "depthwise_conv2d_nhwc", "conv3d_ncdhw",
+    "conv3d_transpose_ncdhw", "conv_transpose", "pool", "pool_nd", "global_pool",
+    "adaptive_pool", "upsampling", "dilate", "fifo_buffer",
+]  # fmt: skip

@@ -1,0 +1,102 @@
+"""Reductions over some axes of a tensor: None for all of them, an integer, or a sequence."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from tunewright.compiler.dtypes import BOOL, F16, F32, F64, I64, U64
+from tunewright.compiler.errors import InputError
+from tunewright.compiler.language import reductions
+from tunewright.compiler.language.tensor import Operand, Scalar, Tensor, compute
+from tunewright.ops import arguments
+from tunewright.ops.arguments import Ints
+from tunewright.ops.coordinates import overlaid
+
+Fold = Callable[[Scalar, Sequence[Scalar]], Operand]
+
+
+def sum(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """The sum. Integers and bool widen to 64 bits, and float16 accumulates in float32."""
+    return _reduce("sum", lambda x, k: reductions.sum(_widened(x), k), data, axis, keepdims)
+
+
+def prod(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """The product, with the dtypes of `sum`."""
+    return _reduce("prod", lambda x, k: reductions.prod(_widened(x), k), data, axis, keepdims)
+
+
+def mean(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """The average; float64 for integers, and NaN for an empty axis."""
+    count = _count(data, axis)
+    result = data.dtype if data.dtype.kind == "f" else F64
+    wide = F32 if result == F16 else result
+
+    def average(x: Scalar, axes: Sequence[Scalar]) -> Operand:
+        value: Scalar = (reductions.sum(x.astype(wide), axes) / count).astype(result)
+        return value
+
+    return _reduce("mean", average, data, axis, keepdims)
+
+
+def max(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """The greatest value, or NaN if there is one. An empty axis is an error."""
+    return _extreme("max", reductions.max, data, axis, keepdims)
+
+
+def min(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """The least value, or NaN if there is one. An empty axis is an error."""
+    return _extreme("min", reductions.min, data, axis, keepdims)
+
+
+def argmax(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """The int64 position of the first NaN, or else of the first greatest value, flat within the axes."""
+    return _extreme("argmax", reductions.argmax, data, axis, keepdims)
+
+
+def argmin(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """The int64 position of the first NaN, or else of the first least value, flat within the axes."""
+    return _extreme("argmin", reductions.argmin, data, axis, keepdims)
+
+
+def all(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """Whether no element is zero; true for an empty axis."""
+    is_empty = not _count(data, axis)
+    return _reduce(
+        "all", lambda x, k: is_empty or reductions.min(x.astype(BOOL), k), data, axis, keepdims
+    )
+
+
+def any(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """Whether some element is not zero; false for an empty axis."""
+    is_filled = bool(_count(data, axis))
+    return _reduce(
+        "any", lambda x, k: is_filled and reductions.max(x.astype(BOOL), k), data, axis, keepdims
+    )
+
+
+def _widened(x: Scalar) -> Scalar:
+    wide: Scalar = x if x.dtype.kind == "f" else x.astype(U64 if x.dtype.kind == "u" else I64)
+    return wide
+
+
+def _count(data: Tensor, axis: Ints | None) -> int:
+    shape = arguments.tensor(data, "data").shape
+    return math.prod(shape[n] for n in arguments.axes(axis, len(shape)))
+
+
+def _extreme(name: str, fold: Fold, data: Tensor, axis: Ints | None, keepdims: bool) -> Tensor:
+    if not _count(data, axis):
+        raise InputError(f"axis {axis} of data {data!r} is empty, so it has no {name}")
+    return _reduce(name, fold, data, axis, keepdims)
+
+
+def _reduce(name: str, fold: Fold, data: Tensor, axis: Ints | None, keepdims: bool) -> Tensor:
+    reduced = sorted(arguments.axes(axis, arguments.tensor(data, "data").ndim))
+    keeps = arguments.flag(keepdims, "keepdims")
+    kept = [n for n in range(data.ndim) if keeps or n not in reduced]
+    axes = [reductions.reduce_axis(data.shape[n], f"k{n}") for n in reduced]
+
+    def element(*index: Scalar) -> Operand:
+        position: Sequence[Operand] = overlaid([0] * data.ndim, [*kept, *reduced], [*index, *axes])
+        return fold(data[position], axes)
+
+    return compute([1 if n in reduced else data.shape[n] for n in kept], element, name)

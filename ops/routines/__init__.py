@@ -1,0 +1,35 @@
+"""Algorithms written with the loop builder.
+
+An operator is defined by the plainest one of its kind. Its pattern lets a template choose another.
+"""
+
+from collections.abc import Callable, Sequence
+
+from tunewright.compiler.dtypes import DType
+from tunewright.compiler.graph import Pattern, Routine
+from tunewright.compiler.ir.expr import Buffer
+from tunewright.compiler.language.declared import Declared
+from tunewright.compiler.language.tensor import Tensor
+from tunewright.ops.routines.csr import csr_product
+from tunewright.ops.routines.merge_sort import merge_sort
+from tunewright.ops.routines.scatter import scatter
+
+_PLAINEST: dict[str, Callable[[Pattern, Sequence[Buffer]], Routine]] = {
+    "csr": csr_product,
+    "scatter": scatter,
+    "sort": merge_sort,
+}
+
+
+def plainest(pattern: Pattern, outputs: Sequence[Buffer]) -> Routine:
+    return _PLAINEST[pattern.kind](pattern, outputs)
+
+
+def declare_routine(
+    pattern: Pattern, **results: tuple[tuple[int, ...], DType]
+) -> tuple[Tensor, ...]:
+    buffers = [Declared(name, shape, dtype) for name, (shape, dtype) in results.items()]
+    routine = plainest(pattern, buffers)
+    for buffer in buffers:
+        buffer.definition = routine
+    return tuple(map(Tensor, buffers))

@@ -1,0 +1,153 @@
+"""What all the sorting algorithms share: rows, keys and results.
+
+An entry is an element's key with its position, in one or two unsigned words. No two entries are
+equal, so any way of putting them in ascending order is stable.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from tunewright.compiler.dtypes import I64, INTEGER_RANGES, U64, signed_like, unsigned_like
+from tunewright.compiler.graph import Pattern
+from tunewright.compiler.ir.expr import Buffer
+from tunewright.compiler.language.builder import LoopBuilder, Memory
+from tunewright.compiler.language.tensor import Operand, Scalar, as_expr, where
+from tunewright.ops.arguments import clamped
+from tunewright.ops.coordinates import inserted, replaced, unflat
+from tunewright.ops.elementwise import reinterpret
+
+Entry: TypeAlias = tuple[Scalar, ...]
+
+
+@dataclass(frozen=True)
+class Sorting:
+    pattern: Pattern
+    outputs: Sequence[Buffer]
+
+    @property
+    def data(self) -> Buffer:
+        return self.pattern.operands[0]
+
+    @property
+    def axis(self) -> int:
+        return int(self.pattern.options["axis"])
+
+    @property
+    def rows(self) -> int:
+        return math.prod(replaced(self.data.shape, self.axis))
+
+    @property
+    def length(self) -> int:
+        return self.data.shape[self.axis]
+
+    @property
+    def kept(self) -> int:
+        """How many of the first elements are wanted."""
+        return self.outputs[0].shape[self.axis]
+
+    @property
+    def has_counts(self) -> bool:
+        return len(self.pattern.operands) > 1
+
+    @property
+    def key_bits(self) -> int:
+        return 8 * self.data.dtype.itemsize
+
+    @property
+    def position_bits(self) -> int:
+        return max(self.length - 1, 1).bit_length()
+
+    @property
+    def words(self) -> int:
+        return 1 if self.key_bits + self.position_bits <= 64 else 2
+
+
+class Row:
+    """One lane of the data along the sorted axis."""
+
+    def __init__(self, code: LoopBuilder, sorting: Sorting, number: Scalar) -> None:
+        self._code = code
+        self._sorting = sorting
+        self._place = unflat(number, replaced(sorting.data.shape, sorting.axis))
+
+    def value(self, position: Operand) -> Scalar:
+        return self._code.memory(self._sorting.data)[self._at(position)]
+
+    def entry(self, position: Operand) -> Entry:
+        """An element past `valid_count` has the last key, so that it stays where it is."""
+        sorting = self._sorting
+        key = _ascending_key(self.value(position))
+        key = key if sorting.pattern.options["ascending"] else ~key
+        if sorting.has_counts:
+            count = clamped(
+                self._code.memory(sorting.pattern.operands[1])[self._place], sorting.length
+            )
+            key = where(count > position, key, INTEGER_RANGES[key.dtype][1])
+        key, index = key.astype(U64), Scalar(as_expr(position)).astype(U64)
+        return (key << sorting.position_bits | index,) if sorting.words == 1 else (key, index)
+
+    def position_of(self, entry: Entry) -> Scalar:
+        position: Scalar = (entry[-1] & (2**self._sorting.position_bits - 1)).astype(I64)
+        return position
+
+    def write(self, rank: Operand, entry: Entry) -> None:
+        position = self.position_of(entry)
+        for kind, output in zip(self._sorting.pattern.options["results"], self._sorting.outputs):
+            self._code.memory(output)[self._at(rank)] = (
+                self.value(position) if kind == "values" else position
+            )
+
+    def _at(self, position: Operand) -> Sequence[Operand]:
+        place: Sequence[Operand] = self._place
+        return inserted(place, self._sorting.axis, position)
+
+
+class Entries:
+    """An array of entries."""
+
+    def __init__(self, code: LoopBuilder, words: Sequence[Memory]) -> None:
+        self._code = code
+        self._words = words
+
+    @classmethod
+    def local(
+        cls, code: LoopBuilder, name: str, shape: tuple[int, ...], sorting: Sorting
+    ) -> "Entries":
+        return cls(code, [code.array(name, shape, U64) for _ in range(sorting.words)])
+
+    def __getitem__(self, index: Operand | Sequence[Operand]) -> Entry:
+        return tuple(word[index] for word in self._words)
+
+    def __setitem__(self, index: Operand | Sequence[Operand], entry: Entry) -> None:
+        self._code.assign(*zip(self[index], entry))
+
+
+def precedes(a: Entry, b: Entry) -> Scalar:
+    result: Scalar = (
+        a[0] < b[0] if len(a) == 1 else (a[0] < b[0]) | ((a[0] == b[0]) & (a[1] < b[1]))
+    )
+    return result
+
+
+def either(condition: Scalar, a: Entry, b: Entry) -> Entry:
+    return tuple(where(condition, x, y) for x, y in zip(a, b))
+
+
+def held(code: LoopBuilder, name: str, entry: Entry) -> Entry:
+    """A copy that later writes leave alone."""
+    return tuple(code.let(name, word) for word in entry)
+
+
+def _ascending_key(value: Scalar) -> Scalar:
+    """An unsigned integer that is in the order of the values."""
+    unsigned, top = unsigned_like(value.dtype), 8 * value.dtype.itemsize - 1
+    key: Scalar = reinterpret(value, unsigned)
+    if value.dtype.kind == "f":
+        bits = reinterpret(value, signed_like(value.dtype))
+        size, sign = bits & (2**top - 1), bits >> top
+        key = reinterpret(where(value == value, (size ^ sign) - sign, 2**top - 1), unsigned)
+    if value.dtype.kind in "fi":
+        key = key ^ 2**top
+    return key

@@ -1,0 +1,45 @@
+"""The templates for CPUs."""
+
+from tunewright.compiler.cpu.target import CpuTarget
+from tunewright.compiler.graph import Definition, Formula, Graph, Routine
+from tunewright.ops.templates.accesses import has_windows
+from tunewright.ops.templates.chains import chain_into
+from tunewright.ops.templates.contraction import Contraction
+from tunewright.ops.templates.cpu.contraction import ContractionTemplate
+from tunewright.ops.templates.cpu.injective import FixedTemplate, InjectiveTemplate
+from tunewright.ops.templates.cpu.reduction import ReductionTemplate
+from tunewright.ops.templates.cpu.routines import routine_template
+from tunewright.ops.templates.cpu.rows import RowsTemplate
+from tunewright.ops.templates.cpu.window import WindowTemplate, suits_window
+from tunewright.ops.templates.template import Template
+
+
+def cpu_templates(graph: Graph, target: CpuTarget) -> list[Template]:
+    """One for each group of stages, in the order in which they run."""
+    templates: list[Template] = []
+    taken: set[Definition] = set()
+    for definition in reversed(graph.definitions):
+        if definition not in taken:
+            templates.insert(0, _template(definition, graph, target))
+            taken.update(templates[0].members)
+    return templates
+
+
+def _template(definition: Definition, graph: Graph, target: CpuTarget) -> Template:
+    if isinstance(definition, Routine):
+        return routine_template(definition, target)
+    if contraction := Contraction.of(definition):
+        return ContractionTemplate(contraction, graph.known, target)
+    if definition.buffer in graph.known or not definition.buffer.size:
+        return FixedTemplate(definition, target)
+    if suits_window(definition):
+        return WindowTemplate(definition, target)
+
+    def may_join(producer: Formula) -> bool:
+        return not (
+            producer.buffer in graph.known or has_windows(producer) or Contraction.of(producer)
+        )
+
+    if len((chain := chain_into(definition, graph, may_join)).members) > 1:
+        return RowsTemplate(chain, target)
+    return (ReductionTemplate if definition.reduction else InjectiveTemplate)(definition, target)

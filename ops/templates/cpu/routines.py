@@ -1,0 +1,139 @@
+"""Sorting, sparse products and scattering: a choice of algorithm, with rows shared among threads."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from tunewright.compiler.cpu.target import CpuTarget
+from tunewright.compiler.dtypes import F64, I32
+from tunewright.compiler.graph import Definition, Routine
+from tunewright.compiler.knobs import Config, Kind, Knobs
+from tunewright.ops.routines.csr import csr_product
+from tunewright.ops.routines.entries import Sorting
+from tunewright.ops.routines.heap_select import heap_select
+from tunewright.ops.routines.network_sort import network_sort, suits_network
+from tunewright.ops.routines.radix_sort import radix_sort
+from tunewright.ops.routines.scatter import scatter
+from tunewright.ops.templates.cpu.sweep import offer_threads, share
+from tunewright.ops.templates.template import Draft, Template, powers_of_two
+
+_LONGEST_NETWORK = 4096
+_USUAL_NETWORK = 512
+_SHORTEST_RADIX = 100
+
+
+def routine_template(routine: Routine, target: CpuTarget) -> Template:
+    is_empty = not all(buffer.size for buffer in routine.outputs)
+    kind = routine.pattern.kind if routine.pattern and not is_empty else ""
+    return {"sort": _Sort, "csr": _Sparse, "scatter": _Scatter}.get(kind, _AsWritten)(
+        routine, target
+    )
+
+
+class _AsWritten(Template):
+    def __init__(self, routine: Routine, target: CpuTarget) -> None:
+        super().__init__(routine)
+        assert routine.pattern
+        self._routine = routine
+        self._pattern = routine.pattern
+        self._target = target
+        self._variant = cache(self._build)
+
+    def declare(self, knobs: Knobs) -> None:
+        offer_threads(knobs, self._routine)
+
+    def definitions(self, config: Config) -> Sequence[Definition]:
+        return [
+            self._variant(**{name: value for name, value in config.items() if name != "threads"})
+        ]
+
+    def apply(self, draft: Draft, config: Config) -> None:
+        loops = draft[self._routine.name]
+        share(loops, loops.names, config["threads"])
+
+    def _build(self, **settings: Any) -> Routine:
+        return self._routine
+
+
+class _Sort(_AsWritten):
+    def declare(self, knobs: Knobs) -> None:
+        sorting = Sorting(self._pattern, self._routine.outputs)
+        length = sorting.length
+        usable = {
+            "heap": sorting.kept < length and not sorting.has_counts,
+            "network": suits_network(sorting) and length <= _LONGEST_NETWORK and sorting.rows > 1,
+            "radix": True,
+            "merge": True,
+        }
+        suited = {
+            "heap": 16 * sorting.kept <= length,
+            "network": length <= _USUAL_NETWORK and sorting.key_bits > 8,
+            "radix": length >= _SHORTEST_RADIX * sorting.key_bits // 32,
+            "merge": True,
+        }
+        options = [name for name in usable if usable[name]]
+        match knobs.choice("algorithm", options, next(name for name in options if suited[name])):
+            case "heap":
+                most = 64 // self._target.lanes(sorting.data.dtype)
+                knobs.offer(
+                    Kind.SPLIT,
+                    "vectors",
+                    powers_of_two(min(most, 8)),
+                    4,
+                    "a filter has 64 lanes at most",
+                )
+            case "network":
+                knobs.offer(Kind.SPLIT, "vectors", [1, 2, 4], 2)
+            case "radix":
+                widths = [bits for bits in (8, 11) if bits <= sorting.key_bits]
+                knobs.offer(
+                    Kind.SPLIT,
+                    "digit_bits",
+                    widths,
+                    11 if length > 4096 and sorting.key_bits > 16 else 8,
+                )
+        knobs.offer_threads("threads", max(1, sorting.data.size // 2000))
+
+    def _build(self, **settings: Any) -> Routine:
+        sorting, lanes = Sorting(self._pattern, self._routine.outputs), self._target.lanes
+        match settings["algorithm"]:
+            case "heap":
+                return heap_select(sorting, settings["vectors"] * lanes(sorting.data.dtype))
+            case "network":
+                return network_sort(sorting, settings["vectors"] * lanes(F64), lanes(I32))
+            case "radix":
+                return radix_sort(sorting, settings["digit_bits"], lanes(I32))
+        return self._routine
+
+
+class _Sparse(_AsWritten):
+    def declare(self, knobs: Knobs) -> None:
+        (output,) = self._routine.outputs
+        lanes = self._target.lanes(output.dtype)
+        knobs.offer(
+            Kind.SPLIT,
+            "tile_columns",
+            powers_of_two(min(output.shape[1], 8 * lanes, 128)),
+            4 * lanes,
+        )
+        knobs.offer_threads(
+            "threads", max(1, self._pattern.operands[0].size * output.shape[1] // 20_000)
+        )
+
+    def _build(self, **settings: Any) -> Routine:
+        return csr_product(self._pattern, self._routine.outputs, settings["tile_columns"])
+
+
+class _Scatter(_AsWritten):
+    def declare(self, knobs: Knobs) -> None:
+        most = self._target.threads
+        knobs.offer(
+            Kind.SPLIT,
+            "parts",
+            powers_of_two(4 * most),
+            most if self._routine.outputs[0].size > 10**5 else 1,
+        )
+        offer_threads(knobs, self._routine)
+
+    def _build(self, **settings: Any) -> Routine:
+        return scatter(self._pattern, self._routine.outputs, settings["parts"])

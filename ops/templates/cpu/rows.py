@@ -1,0 +1,48 @@
+"""Chains such as softmax, run a few rows at a time so that a row stays in cache."""
+
+from tunewright.compiler.cpu.target import CpuTarget
+from tunewright.compiler.knobs import Config, Kind, Knobs
+from tunewright.ops.templates.chains import Chain
+from tunewright.ops.templates.cpu.sweep import direction, in_blocks, offer_threads, sweep
+from tunewright.ops.templates.template import Draft, Template, ceil_div, powers_of_two
+
+_USUAL_BLOCK_BYTES = 4096
+
+
+class RowsTemplate(Template):
+    def __init__(self, chain: Chain, target: CpuTarget) -> None:
+        super().__init__(*chain.members)
+        *self._producers, self._root = chain.members
+        self._rows = chain.rows
+        self._target = target
+
+    def declare(self, knobs: Knobs) -> None:
+        way, last = direction(self._root, self._target), self._rows[-1]
+        knobs.offer(Kind.SPLIT, "vectors", [1, 2, 4, 8], 4)
+        knobs.offer(Kind.SPLIT, "reduce_vectors", [1, 2, 4, 8], 4)
+        if way.axis is last:
+            sizes = powers_of_two(min(2 * last.extent - 1, 1024), way.lanes)
+            knobs.offer(Kind.SPLIT, "block_rows", sizes, 4 * way.lanes)
+        else:
+            row_bytes = max(member.buffer.nbytes for member in (self._root, *self._producers))
+            for axis in self._rows:
+                row_bytes = ceil_div(row_bytes, axis.extent)
+            knobs.offer(
+                Kind.SPLIT,
+                "block_rows",
+                powers_of_two(min(last.extent, 64)),
+                ceil_div(_USUAL_BLOCK_BYTES, row_bytes),
+            )
+        offer_threads(knobs, *self.members)
+
+    def apply(self, draft: Draft, config: Config) -> None:
+        root, blocks = draft[self._root.name], dict.fromkeys(self._rows, 1)
+        blocks[self._rows[-1]] = config["block_rows"]
+        site, inner = in_blocks(root, blocks, config["threads"])
+        for member in (self._root, *self._producers):
+            vectors = config["reduce_vectors" if member.reduction else "vectors"]
+            sweep(
+                draft[member.name], self._target, vectors, inner if member is self._root else None
+            )
+        for producer in reversed(self._producers):
+            draft[producer.name].compute_at(site)

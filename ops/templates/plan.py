@@ -1,0 +1,83 @@
+"""From a task's graph to its space of configs, and from a config to a schedule."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from tunewright.compiler.cpu.target import CpuTarget
+from tunewright.compiler.errors import ArgumentTypeError
+from tunewright.compiler.graph import Graph, live_definitions
+from tunewright.compiler.knobs import Config, Knobs, Space
+from tunewright.compiler.schedule import Schedule
+from tunewright.compiler.signature import Signature
+from tunewright.compiler.target import Target
+from tunewright.compiler.targets import as_target
+from tunewright.ops.templates.coalescing import coalesce
+from tunewright.ops.templates.cpu import cpu_templates
+from tunewright.ops.templates.fusion import fuse
+from tunewright.ops.templates.template import Draft, Template
+
+UserTemplate = Callable[[Schedule, Knobs], Schedule]
+
+
+class Plan(ABC):
+    space: Space
+
+    @abstractmethod
+    def schedule(self, config: Config) -> Schedule:
+        """For a config of the space."""
+
+
+class StructuralPlan(Plan):
+    def __init__(self, graph: Graph, target: Target) -> None:
+        assert isinstance(target, CpuTarget)
+        self._graph = coalesce(fuse(graph))
+        self._templates: Sequence[Template] = cpu_templates(self._graph, target)
+        self.space = Space([template.declare for template in self._templates], target.most_threads)
+
+    def schedule(self, config: Config) -> Schedule:
+        parts = list(zip(self._templates, self.space.parts(config)))
+        definitions = [d for template, own in parts for d in template.definitions(own)]
+        live = live_definitions(definitions, self._graph.outputs)
+        draft = Draft(Schedule(replace(self._graph, definitions=tuple(live))))
+        for template, own in parts:
+            template.apply(draft, own)
+        return draft.schedule
+
+
+class UserPlan(Plan):
+    def __init__(self, graph: Graph, target: Target, template: UserTemplate) -> None:
+        self._plain = Schedule(graph)
+        self._template = template
+        self._most_threads = target.most_threads
+        self.space = Space([self._run], target.most_threads)
+
+    def schedule(self, config: Config) -> Schedule:
+        return self._run(Knobs(lambda knob: config[knob.name], self._most_threads))
+
+    def _run(self, knobs: Knobs) -> Schedule:
+        result = self._template(self._plain, knobs)
+        if not isinstance(result, Schedule) or _types(result.graph) != _types(self._plain.graph):
+            raise ArgumentTypeError(
+                "a template must return a schedule, of a graph with the task's inputs and outputs"
+            )
+        return result
+
+
+def _types(graph: Graph) -> list[list[object]]:
+    return [[parameter[1:] for parameter in side] for side in Signature.of(graph)]
+
+
+USER_TEMPLATES: dict[tuple[object, str], UserTemplate] = {}
+
+
+def template(
+    operator: Callable[..., object], target: str = "cpu"
+) -> Callable[[UserTemplate], UserTemplate]:
+    """Register `function(schedule, knobs) -> schedule` for the tasks that are one call of an operator."""
+
+    def register(function: UserTemplate) -> UserTemplate:
+        USER_TEMPLATES[operator, as_target(target).family] = function
+        return function
+
+    return register
