@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+
+import tunewright as tw
+from support.arrays import random_array
+from support.checking import assert_same, run
+
+
+def product():
+    return tw.Task.parse("nn.dense(f32[10,24], const(f32[20,24]))").schedule()
+
+
+def two_stages(length=48):
+    def function(x):
+        doubled = tw.compute(length, lambda i: x[i] * 2, "doubled")
+        return tw.compute(length, lambda j: doubled[j] + 1, "result")
+
+    return tw.Task(function, tw.placeholder(length)).schedule()
+
+
+def tiled():
+    s = product().cache_read("dense", "weight", ["j", "k", ("j", 8)])
+    s = s.split("dense", "i", 4).split("dense", "j", 8).split("dense", "k", 12)
+    s = s.reorder("dense", "j_0", "k_0", "i_0", "k_1", "i_1", "j_1").cache_write("dense", "i_0")
+    return s.unroll("dense", "i_1").vectorize("dense", "j_1").parallel("dense", "j_0", 2)
+
+
+GOLDEN = {
+    "plain": product,
+    "tiled": tiled,
+    "fused": lambda: product().fuse("dense", "i", "j"),
+    "rfactor": lambda: product().split("dense", "k", 8).rfactor("dense", "k_1"),
+    "inline": lambda: two_stages().inline("doubled"),
+    "compute_at": lambda: (
+        two_stages().split("result", "j", 32).compute_at("doubled", "result", "j_0")
+    ),
+}
+
+
+@pytest.mark.parametrize("name", GOLDEN)
+def test_loops(name, golden):
+    golden(f"{name}.txt", f"{GOLDEN[name]()}\n\n{tw.loop_nest(GOLDEN[name]())}".strip())
+
+
+def test_a_step_leaves_its_schedule_alone():
+    before = product()
+    after = before.split("dense", "i", 4)
+    assert (before.loops("dense"), after.loops("dense")) == (
+        ["i", "j", "k"],
+        ["i_0", "i_1", "j", "k"],
+    )
+    assert tw.loop_nest(product().replay(tiled().steps)) == tw.loop_nest(tiled())
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (lambda s: s.split("dnese", "i", 4), "did you mean 'dense'"),
+        (lambda s: s.split("dense", "x", 4), "Choose from: i, j, k"),
+        (lambda s: s.split("dense", "i", 0), "positive integers"),
+        (lambda s: s.parallel("dense", "k"), "would race.*rfactor.*i, j"),
+        (lambda s: s.parallel("dense", "i", 1025), "from 1 to 1024"),
+        (lambda s: s.parallel("dense", "i").parallel("dense", "j"), "two parallel loops"),
+        (lambda s: s.fuse("dense", "j", "k"), "fuse each kind apart"),
+        (lambda s: s.fuse("dense", "i", "k"), "adjacent"),
+        (lambda s: s.vectorize("dense", "i"), "must be the innermost"),
+        (lambda s: s.inline("dense"), "is an output"),
+        (lambda s: s.rfactor("dense", "i"), "not a reduction loop"),
+        (lambda s: s.cache_write("dense", "k"), "nothing to accumulate"),
+        (lambda s: s.cache_read("dense", "weight", [("j", 8), "k"]), "cover the whole of j"),
+    ],
+)
+def test_illegal_steps_say_why(step, message):
+    with pytest.raises(tw.ScheduleError, match=message):
+        step(product())
+
+
+def test_too_much_code_is_refused():
+    s = two_stages(10_000)
+    with pytest.raises(tw.ScheduleError, match="limit is 4096"):
+        tw.build(s.unroll("result", "j"))
+    with pytest.raises(tw.ScheduleError, match="limit is 256"):
+        tw.build(s.vectorize("result", "j"))
+
+
+def test_a_split_producer_inside_a_split_consumer():
+    s = two_stages().split("doubled", "i", 10).split("result", "j", 32)
+    x = random_array(48)
+    assert_same(*run(tw.build(s.compute_at("doubled", "result", "j_0")), [x]), x * 2 + 1)
+
+
+def test_an_inner_split_larger_than_its_parent():
+    x = random_array(48)
+    s = two_stages().split("result", "j", 5).split("result", "j_1", 8).vectorize("result", "j_1_1")
+    assert_same(*run(tw.build(s), [x]), x * 2 + 1)
+
+
+def test_an_accumulator_cached_inside_an_outer_reduction_loop():
+    x, w = random_array((10, 24)), random_array((20, 24), seed=1)
+    assert_same(*run(tw.build(tiled()), [x, w]), x @ w.T, tolerance=1e-6)
+
+
+def test_only_a_sum_is_fused_into_multiply_adds():
+    a = np.full(32, 1 + 2**-12, "f")
+    assert_same(tw.jit(lambda a, b: a * a - b)(a, a * a), np.zeros(32, "f"))
+    tiny = np.full(32, 1e-40, "f")
+    assert_same(tw.jit(lambda x: x * 2)(tiny), tiny * 2)

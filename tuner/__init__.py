@@ -1,0 +1,1 @@
+"""Tasks, and the search for their fastest configs."""

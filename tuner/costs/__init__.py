@@ -1,0 +1,1 @@
+"""Guessing a schedule's speed without compiling it."""

@@ -1,0 +1,1 @@
+"""Logs of trials, as docs/log-format.md describes them."""

@@ -1,0 +1,107 @@
+"""The best record of each task on each device."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+from tunewright.compiler.target import Device
+from tunewright.tuner.logs.files import PathLike, read_log
+from tunewright.tuner.logs.record import Record, config_key
+
+_TRIALS_KEPT = 16
+
+
+class Standing:
+    """What matters of one task's records on one device. Their order in the files does not."""
+
+    def __init__(self, first: Record) -> None:
+        self.sample = first
+        self.trials = 0
+        self._final: list[Record] = []
+        self._fastest: dict[str, list[Record]] = {"warm": [], "cold": []}
+        self._defaults: dict[str, Record] = {}
+        self._wrong: set[str] = set()
+
+    def add(self, record: Record) -> None:
+        self.trials += record.phase != "final"
+        if record.status == "wrong":
+            self._wrong.add(config_key(record.config))
+        if (time := record.time) == math.inf:
+            return
+        if record.phase == "final":
+            if not self._final or _round(record) > _round(self._final[0]):
+                self._final = [record]
+            elif _round(record) == _round(self._final[0]):
+                self._final.append(record)
+            return
+        if record.is_default:
+            self._defaults[record.cache] = min(
+                self._defaults.get(record.cache, record), record, key=_rank
+            )
+        fastest = self._fastest[record.cache]
+        if len(fastest) < _TRIALS_KEPT or time <= fastest[-1].time:
+            fastest[:] = sorted([*fastest, record], key=_rank)[:_TRIALS_KEPT]
+
+    @property
+    def best(self) -> Record | None:
+        """The winner of the latest final round, or else the fastest trial. None was ever wrong."""
+        groups = (sorted(self._final, key=_rank), *self._fastest.values())
+        return next(
+            (r for group in groups for r in group if config_key(r.config) not in self._wrong), None
+        )
+
+    @property
+    def default(self) -> Record | None:
+        """The default config, as it was timed beside the best."""
+        if (best := self.best) is None:
+            return None
+        if best.phase == "final":
+            return next((record for record in self._final if record.is_default), None)
+        return self._defaults.get(best.cache)
+
+    @property
+    def speedup(self) -> float | None:
+        return self.default.time / self.best.time if self.best and self.default else None
+
+
+class Standings:
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        self._table: dict[tuple[str, Device], Standing] = {}
+        for record in records:
+            self.add(record)
+
+    @classmethod
+    def read(cls, paths: Iterable[PathLike]) -> Self:
+        return cls(record for path in paths for record in read_log(path))
+
+    def add(self, record: Record) -> None:
+        if not (standing := self._table.get((record.task, record.target))):
+            standing = self._table[record.task, record.target] = Standing(record)
+        standing.add(record)
+
+    def best(self, task: str, device: Device) -> Record | None:
+        standing = self._table.get((task, device))
+        return standing.best if standing else None
+
+    def winners(self) -> list[Record]:
+        return [best for standing in self if (best := standing.best)]
+
+    def __iter__(self) -> Iterator[Standing]:
+        """By device, and then by workload."""
+        return iter(
+            sorted(
+                self._table.values(),
+                key=lambda s: (str(s.sample.target), s.sample.workload, s.sample.task),
+            )
+        )
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+
+def _round(record: Record) -> tuple[object, str]:
+    return record.date, record.run
+
+
+def _rank(record: Record) -> tuple[float, bool, str]:
+    return record.time, not record.is_default, config_key(record.config)

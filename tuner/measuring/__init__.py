@@ -1,0 +1,1 @@
+"""Running candidates where they can do no harm: checked first, and then timed."""

@@ -1,0 +1,107 @@
+"""Checking and timing compiled candidates, in the process that runs them."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from tunewright.compiler import canonical
+from tunewright.compiler.cpu.runtime import aligned_copy
+from tunewright.compiler.errors import InputError
+from tunewright.compiler.signature import Signature
+from tunewright.compiler.target import Binary, Target
+from tunewright.ops.routines import plainest
+from tunewright.tuner.measuring.calibration import probes
+from tunewright.tuner.measuring.inputs import random_inputs
+from tunewright.tuner.measuring.messages import Job, Outcome, Recipe, Round
+from tunewright.tuner.measuring.reference import Reference
+from tunewright.tuner.measuring.timing import Neighbours, Stopwatch, time_alone, time_in_turns
+
+_MOST_BYTES_KEPT = 2**28
+_HOPELESS_WHEN_COLD = 10  # times the best so far
+_COLD_START_SECONDS = 0.003
+
+
+class _Setup:
+    """A task's inputs, outputs and answer."""
+
+    def __init__(self, job: Job) -> None:
+        graph = canonical.decode(job.document, revive=plainest)
+        self.signature = Signature.of(graph)
+        self.is_cold = job.cache == "cold"
+        for positive in (False, True):
+            self.inputs = [
+                aligned_copy(x) for x in job.inputs or random_inputs(graph, job.seed, positive)
+            ]
+            self.reference = Reference(graph, self.inputs)
+            if self.reference.is_telling or job.inputs:
+                break
+        self.outputs = [aligned_copy(np.asarray(output)) for output in self.reference.outputs]
+
+
+class Bench:
+    """Its public methods are the requests that a worker serves."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._setups: dict[str, _Setup] = {}
+
+    def compile(self, recipe: Recipe) -> Binary | Outcome:
+        try:
+            return self._target.compile(recipe.schedule())
+        except InputError as error:
+            return Outcome("invalid", detail=str(error))
+
+    def set_up(self, job: Job) -> list[str]:
+        """Returns the keys of the jobs that are now set up."""
+        while sum(setup.signature.nbytes for setup in self._setups.values()) > _MOST_BYTES_KEPT:
+            del self._setups[next(iter(self._setups))]
+        self._setups[job.key] = _Setup(job)
+        return list(self._setups)
+
+    def measure(self, key: str, binary: Binary, best: float) -> Outcome:
+        watch, first, fault = self._check(self._setups[key], binary)
+        if fault:
+            return Outcome("wrong", detail=fault)
+        if first > _HOPELESS_WHEN_COLD * best + _COLD_START_SECONDS:
+            return Outcome("ok", first)
+        time_alone(watch, best)
+        return Outcome("ok", watch.seconds, watch.spread)
+
+    def compare(self, key: str, binaries: Sequence[Binary], seconds: float) -> Round:
+        checked = [self._check(self._setups[key], binary) for binary in binaries]
+        gauges = {name: Stopwatch(probe.timer) for name, probe in probes(self._target).items()}
+        neighbours, watches = Neighbours(), [watch for watch, _, fault in checked if not fault]
+        time_in_turns(watches, seconds, between=list(gauges.values()))
+        outcomes = [
+            Outcome("wrong", detail=fault) if fault else Outcome("ok", watch.seconds, watch.spread)
+            for watch, _, fault in checked
+        ]
+        return Round(
+            outcomes, {name: gauge.seconds for name, gauge in gauges.items()}, neighbours.share()
+        )
+
+    def ceilings(self) -> dict[str, float]:
+        """Operations and bytes a second."""
+        found = probes(self._target)
+        gauges = [Stopwatch(probe.timer) for probe in found.values()]
+        time_in_turns(gauges, 0.05)
+        return {
+            name: probe.work / min(gauge.samples)
+            for (name, probe), gauge in zip(found.items(), gauges)
+        }
+
+    def _check(self, setup: _Setup, binary: Binary) -> tuple[Stopwatch, float, str]:
+        """A stopwatch for the bound call, the time of its first run, and what it got wrong."""
+        executable = self._target.load(binary, setup.signature)
+        marks = [parameter.const for parameter in setup.signature.inputs]
+        entry = executable.bind([x for x, const in zip(setup.inputs, marks) if const])
+        inputs = tuple(x for x, const in zip(setup.inputs, marks) if not const)
+        setup.reference.poison(setup.outputs)
+        executable.poison_scratch()
+        start = time.perf_counter()
+        entry(inputs, tuple(setup.outputs))
+        first = time.perf_counter() - start
+        evict = (lambda: probes(self._target)["memory"].timer(1)) if setup.is_cold else None
+        fault = setup.reference.fault(setup.outputs)
+        return Stopwatch(executable.timer(entry, inputs, setup.outputs), evict), first, fault

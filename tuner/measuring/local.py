@@ -1,0 +1,177 @@
+"""Measuring on this machine: several workers compile, and then one of them times while all else waits."""
+
+import hashlib
+import math
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from multiprocessing.connection import wait
+from typing import Any
+
+from tunewright.compiler.cpu import host
+from tunewright.compiler.target import Binary, Target
+from tunewright.tuner.measuring.measurer import Candidate, Measurer, TuningError
+from tunewright.tuner.measuring.messages import Job, Outcome, Round
+from tunewright.tuner.measuring.worker import Worker, WorkerLost
+
+_MOST_WORKERS = 4
+_CANDIDATES_PER_WORKER = 3
+_REQUESTS_PER_LIFE = 1500  # LLVM never gives all its memory back
+_COMPILE_TIMEOUT = 60.0
+_SHORTEST_TIMEOUT = 3.0
+_FIRST_TIMEOUT = 120.0  # while no time is known
+_SLOWEST_AWAITED = 200  # times the best so far
+
+
+class LocalMeasurer(Measurer):
+    def __init__(
+        self, target: Target, timeout: float | None = None, workers: int | None = None
+    ) -> None:
+        target.check_runnable()
+        self.target = target
+        self._timeout = timeout
+        self._workers = [
+            Worker(target) for _ in range(workers or min(host.threads(), _MOST_WORKERS))
+        ]
+        self._queue: list[tuple[Job, Candidate, float]] = []
+        self._measured: set[tuple[str, bytes]] = set()
+        self.skips_duplicates = True
+
+    @property
+    def appetite(self) -> int:
+        return _CANDIDATES_PER_WORKER * len(self._workers) - len(self._queue)
+
+    @property
+    def pending(self) -> int:
+        return len(self._queue)
+
+    def submit(self, job: Job, candidate: Candidate, best: float) -> None:
+        self._queue.append((job, candidate, best))
+
+    def collect(self) -> Iterator[tuple[Candidate, Outcome]]:
+        queue, self._queue = self._queue, []
+        if not queue:
+            return
+        fastest = math.inf
+        for (job, candidate, best), compiled in zip(
+            queue, self._compile(queue[0][0], [c for _, c, _ in queue])
+        ):
+            outcome = (
+                compiled
+                if isinstance(compiled, Outcome)
+                else self._measure(job, compiled, min(best, fastest))
+            )
+            fastest = min(fastest, outcome.seconds or math.inf)
+            yield candidate, outcome
+
+    def abandon(self) -> None:
+        self._queue.clear()
+
+    def compare(
+        self, job: Job, candidates: Sequence[Candidate], seconds: float, slowest: float
+    ) -> Round:
+        compiled = self._compile(job, candidates)
+        binaries = [binary for binary in compiled if isinstance(binary, Binary)]
+        timeout = seconds + _FIRST_TIMEOUT / 4 + len(binaries) * self._patience(slowest)
+        try:
+            result: Round = self._ready(job).call(
+                "compare", job.key, binaries, seconds, timeout=timeout
+            )
+        except WorkerLost as lost:
+            # One of them brought the worker down. Alone, it shows which.
+            alone = [b if isinstance(b, Outcome) else self._run(job, b, slowest) for b in compiled]
+            sound = [c for c, outcome in zip(candidates, alone) if outcome.status == "ok"]
+            if not sound or len(sound) == len(binaries):
+                return Round([lost.outcome if o.status == "ok" else o for o in alone], {})
+            result, compiled = (
+                self.compare(job, sound, seconds, slowest),
+                [None if o.status == "ok" else o for o in alone],
+            )
+        timed = iter(result.outcomes)
+        return result._replace(
+            outcomes=[x if isinstance(x, Outcome) else next(timed) for x in compiled]
+        )
+
+    def ceilings(self) -> dict[str, float]:
+        found: dict[str, float] = self._alive(0).call("ceilings", timeout=_FIRST_TIMEOUT)
+        return found
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.close()
+
+    def _alive(self, number: int) -> Worker:
+        worker = self._workers[number]
+        if worker.is_closed or worker.requests > _REQUESTS_PER_LIFE:
+            worker.close()
+            worker = self._workers[number] = Worker(self.target)
+        return worker
+
+    def _ready(self, job: Job) -> Worker:
+        """The worker that times, with the job's inputs and reference."""
+        worker = self._alive(0)
+        if job.key not in worker.jobs:
+            worker.send("set_up", job)
+            self._await_set_up(worker)
+        return worker
+
+    def _await_set_up(self, worker: Worker) -> None:
+        try:
+            worker.jobs = worker.receive(None)
+        except WorkerLost as lost:
+            raise TuningError(
+                f"the reference result could not be worked out: {lost.outcome.detail}"
+            ) from None
+
+    def _compile(self, job: Job, candidates: Sequence[Candidate]) -> list[Any]:
+        """A binary or an outcome for each. The first worker sets the job up meanwhile."""
+        results: list[Any] = [None] * len(candidates)
+        waiting, working = deque(enumerate(candidates)), dict[int, tuple[int | None, float]]()
+        if job.key not in self._alive(0).jobs:
+            self._workers[0].send("set_up", job)
+            working[0] = None, math.inf
+        while waiting or working:
+            for number in range(len(self._workers)):
+                if waiting and number not in working:
+                    position, candidate = waiting.popleft()
+                    self._alive(number).send("compile", candidate.recipe)
+                    working[number] = position, time.monotonic() + _COMPILE_TIMEOUT
+            answered = wait([self._workers[number].connection for number in working], 1.0)
+            for number, (position_or_none, deadline) in list(working.items()):
+                worker = self._workers[number]
+                if worker.connection in answered or time.monotonic() > deadline:
+                    del working[number]
+                    if position_or_none is None:
+                        self._await_set_up(worker)
+                        continue
+                    try:
+                        results[position_or_none] = worker.receive(0)
+                    except WorkerLost as lost:
+                        results[position_or_none] = lost.outcome._replace(
+                            detail=f"while compiling: {lost.outcome.detail}"
+                        )
+        return results
+
+    def _measure(self, job: Job, binary: Binary, best: float) -> Outcome:
+        identity = job.key, hashlib.sha256(binary.code + repr(binary[1:]).encode()).digest()
+        if self.skips_duplicates and identity in self._measured:
+            return Outcome("duplicate")
+        self._measured.add(identity)
+        return self._run(job, binary, best)
+
+    def _run(self, job: Job, binary: Binary, best: float) -> Outcome:
+        worker = self._ready(job)
+        try:
+            outcome: Outcome = worker.call(
+                "measure", job.key, binary, best, timeout=self._patience(best)
+            )
+        except WorkerLost as lost:
+            return lost.outcome
+        if outcome.status == "wrong":  # it may have written anywhere
+            worker.close()
+        return outcome
+
+    def _patience(self, best: float) -> float:
+        return self._timeout or (
+            _FIRST_TIMEOUT if best == math.inf else _SHORTEST_TIMEOUT + _SLOWEST_AWAITED * best
+        )

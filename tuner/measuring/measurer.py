@@ -1,0 +1,59 @@
+"""What the search needs of whatever measures its candidates."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+from tunewright.compiler.knobs import Config
+from tunewright.compiler.target import Target
+from tunewright.tuner.measuring.messages import Job, Outcome, Recipe, Round
+
+
+class Candidate(NamedTuple):
+    config: Config
+    recipe: Recipe
+
+
+class TuningError(RuntimeError):
+    """Tuning could not be done, though what was asked for made sense."""
+
+
+class Measurer(ABC):
+    target: Target  # of the machine that measures
+
+    @property
+    @abstractmethod
+    def appetite(self) -> int:
+        """How many more candidates it wants before the next `collect`."""
+
+    @property
+    @abstractmethod
+    def pending(self) -> int:
+        """How many have been submitted, and not yet collected."""
+
+    @abstractmethod
+    def submit(self, job: Job, candidate: Candidate, best: float) -> None:
+        """`best` is the time to beat. One that is far behind is not timed again."""
+
+    @abstractmethod
+    def collect(self) -> Iterator[tuple[Candidate, Outcome]]:
+        """Waits for at least one."""
+
+    @abstractmethod
+    def abandon(self) -> None:
+        """Forget those that are pending."""
+
+    @abstractmethod
+    def compare(
+        self, job: Job, candidates: Sequence[Candidate], seconds: float, slowest: float
+    ) -> Round:
+        """Check them, and time them in turns on one device. `slowest` bounds a call's time."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,111 @@
+"""A child process that may crash or hang, and the handle to it."""
+
+import contextlib
+import os
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from multiprocessing.connection import Connection
+from typing import Any
+
+from tunewright.compiler.errors import InputError
+from tunewright.compiler.target import Target
+from tunewright.tuner.measuring.bench import Bench
+from tunewright.tuner.measuring.messages import Outcome
+
+
+class WorkerLost(Exception):
+    """The process is gone. `outcome` says how."""
+
+    def __init__(self, status: str, detail: str) -> None:
+        super().__init__(status, detail)
+        self.outcome = Outcome(status, detail=detail)
+
+
+class Worker:
+    def __init__(self, target: Target) -> None:
+        ours, theirs = socket.socketpair()
+        # The BLAS behind the reference must leave no threads spinning while a candidate is timed.
+        settings = {
+            "OPENBLAS_NUM_THREADS": "1",
+            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+        }
+        with theirs:
+            self._process = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-P",
+                    "-c",
+                    f"from {__name__} import serve; serve({theirs.fileno()})",
+                ],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | settings,
+                start_new_session=True,  # Ctrl-C is for the parent to handle
+            )
+        self.connection = Connection(ours.detach())
+        self.connection.send(target)
+        self.requests = 0
+        self.jobs: list[str] = []  # those that it has set up
+
+    @property
+    def is_closed(self) -> bool:
+        return self.connection.closed
+
+    def send(self, method: str, *arguments: Any) -> None:
+        self.requests += 1
+        with contextlib.suppress(ConnectionError):  # `receive` will say why
+            self.connection.send((method, arguments))
+
+    def receive(self, timeout: float | None) -> Any:
+        try:
+            if not self.connection.poll(timeout):
+                self.close()
+                raise WorkerLost("timeout", f"no answer within {timeout:.3g} s")
+            is_result, answer = self.connection.recv()
+        except (EOFError, ConnectionError):
+            code = self._process.wait()
+            self.close()
+            raise WorkerLost(
+                "crashed", signal.strsignal(-code) or "" if code < 0 else f"exit status {code}"
+            ) from None
+        if is_result:
+            return answer
+        self.close()
+        raise answer
+
+    def call(self, method: str, *arguments: Any, timeout: float | None) -> Any:
+        self.send(method, *arguments)
+        return self.receive(timeout)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+        self.connection.close()
+
+
+def serve(descriptor: int) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    connection = Connection(descriptor)
+    with contextlib.suppress(EOFError, ConnectionError):
+        bench = Bench(connection.recv())
+        while True:
+            method, arguments = connection.recv()
+            try:
+                answer = True, getattr(bench, method)(*arguments)
+            except InputError as error:
+                answer = False, error
+            except Exception as error:  # whatever it was, this process can no longer be trusted
+                answer = False, WorkerLost("crashed", f"{type(error).__name__}: {error}")
+            connection.send(answer)
+
+
+def _leave_with_parent() -> None:
+    """The pipe closes however the parent ends, and a hung kernel does not hold the GIL."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)

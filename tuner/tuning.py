@@ -1,0 +1,223 @@
+"""Tuning one task, or many under one budget."""
+
+import math
+import time
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tunewright.compiler.cpu import host
+from tunewright.compiler.errors import InputError, unknown_name
+from tunewright.compiler.kernel import as_numpy
+from tunewright.compiler.knobs import Config
+from tunewright.compiler.target import Target
+from tunewright.compiler.targets import as_target
+from tunewright.tuner.journal import Archive, Cache, Journal
+from tunewright.tuner.logs.files import PathLike, default_log
+from tunewright.tuner.logs.record import Record
+from tunewright.tuner.measuring.local import LocalMeasurer
+from tunewright.tuner.measuring.measurer import Measurer, TuningError
+from tunewright.tuner.measuring.messages import Job
+from tunewright.tuner.search import Budget, Result, Search
+from tunewright.tuner.strategies import STRATEGIES
+from tunewright.tuner.task import Task, as_task
+
+DEFAULT_SECONDS = 10.0
+
+_FINAL_SHARE = 0.07
+_FINAL_SECONDS = (0.1, 1.5)
+_FINAL_SETUP_SECONDS = 0.3  # for compiling the finalists
+_FIRST_SHARE = 0.3  # of a total budget, spread evenly
+_SLICE_SECONDS = 1.0
+
+
+@dataclass
+class Options:
+    seconds: float | None = None  # for each task
+    trials: int | None = None
+    total_seconds: float | None = None
+    log: PathLike | None = None
+    target: str | Target | None = None
+    strategy: str = "xgboost"
+    seed: int = 0
+    cache: Cache = "warm"
+    timeout: float | None = None
+    cluster: Any = None
+    fixed: Config = field(default_factory=dict)
+    inputs: Sequence[Any] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("seconds", "trials", "total_seconds", "timeout"):
+            value, kind = getattr(self, name), int if name == "trials" else int | float
+            if value is not None and not (isinstance(value, kind) and 0 < value < math.inf):
+                raise InputError(
+                    f"{name} must be a positive {'integer' if kind is int else 'number'}, not {value!r}"
+                )
+        if self.total_seconds and (self.seconds or self.trials):
+            raise InputError(
+                "give total_seconds, or seconds and trials for each workload, but not both"
+            )
+        if not isinstance(self.seed, int) or self.seed < 0:
+            raise InputError(f"seed must be an integer that is not negative, not {self.seed!r}")
+        for name, choices in (("strategy", STRATEGIES), ("cache", ("warm", "cold"))):
+            if getattr(self, name) not in choices:
+                raise InputError(unknown_name(name, getattr(self, name), choices))
+
+
+class Tuning:
+    """`weights` says how often each task runs. `watcher` gets each trial, and None before a final round."""
+
+    def __init__(
+        self,
+        weights: Mapping[Task, float],
+        options: Options,
+        watcher: Callable[[Search, Record | None], None] = lambda *_: None,
+    ) -> None:
+        self._start = time.monotonic()
+        self._weights, self._options, self._watcher = weights, options, watcher
+        self.searches: dict[Task, Search] = {}
+        self.finished: list[Search] = []
+
+    def run(self, on_finish: Callable[[Search], None] = lambda _: None) -> None:
+        options = self._options
+        jobs = {
+            task: job_for(task, options.seed, options.cache, options.inputs)
+            for task in self._weights
+        }
+        with self._measurer() as measurer:
+            target = measurer.target
+            for task in jobs:
+                task.space(target).checked(options.fixed)
+            self.archive = Archive(options.log or default_log(target.device), jobs, target)
+
+            def begin(task: Task) -> Search:
+                journal = Journal(self.archive, task, target, options.cache)
+                search = Search(
+                    journal,
+                    measurer,
+                    jobs[task],
+                    options.strategy,
+                    options.seed,
+                    options.fixed,
+                    self._watcher,
+                )
+                return self.searches.setdefault(task, search)
+
+            def finish(search: Search, seconds: float) -> None:
+                search.finish(seconds)
+                self.finished.append(search)
+                on_finish(search)
+
+            if options.total_seconds:
+                final = _final_seconds(options.total_seconds / len(jobs))
+                self._share(
+                    begin, options.total_seconds - len(jobs) * (final + _FINAL_SETUP_SECONDS)
+                )
+                for search in self.searches.values():
+                    finish(search, final)
+                return
+            seconds = options.seconds or (math.inf if options.trials else DEFAULT_SECONDS)
+            for task in jobs:
+                late = 0 if self.searches else time.monotonic() - self._start
+                final = _final_seconds(min(seconds, (options.trials or math.inf) / 20))
+                budget = max(seconds - late - final - _FINAL_SETUP_SECONDS, seconds / 2)
+                (search := begin(task)).run(Budget(budget, options.trials or math.inf))
+                finish(search, final)
+
+    def _measurer(self) -> Measurer:
+        options = self._options
+        return LocalMeasurer(as_target(options.target or "cpu"), options.timeout)
+
+    def _share(self, begin: Callable[[Task], Search], seconds: float) -> None:
+        """After a first look at each, every slice goes to the task with the most time left to win."""
+        deadline = self._start + seconds
+        for task in self._weights:
+            search = begin(task)
+            search.run(Budget(), until=_FIRST_SHARE * seconds / len(self._weights))
+        while (left := deadline - time.monotonic()) > 0:
+            hopeful = [s for s in self.searches.values() if not s.stopped and s.best < math.inf]
+            if not hopeful:
+                return
+            search = max(hopeful, key=lambda s: self._weights[s.task] * _expected_gain(s))
+            search.run(Budget(), until=search.elapsed + min(left, _SLICE_SECONDS))
+
+
+def tune(
+    task: Task | str,
+    *,
+    seconds: float | None = None,
+    trials: int | None = None,
+    log: PathLike | None = None,
+    target: str | Target | None = None,
+    strategy: str = "xgboost",
+    seed: int = 0,
+    cache: Cache = "warm",
+    inputs: Sequence[Any] | None = None,
+    fixed: Config | None = None,
+    timeout: float | None = None,
+    cluster: Any = None,
+) -> Result:
+    """Search for the fastest config, logging every trial. A second run goes on from the log.
+
+    The budget is `seconds`, `trials`, or whichever of the two ends first; with neither, 10 s.
+    `inputs` replaces the random data, and `fixed` locks some knobs.
+    """
+    task = as_task(task)
+    options = Options(
+        seconds,
+        trials,
+        None,
+        log,
+        target,
+        strategy,
+        seed,
+        cache,
+        timeout,
+        cluster,
+        fixed or {},
+        inputs,
+    )
+    (tuning := Tuning({task: 1}, options)).run()
+    if result := tuning.searches[task].result():
+        return result
+    raise TuningError(why_nothing_succeeded(tuning.searches[task]))
+
+
+def why_nothing_succeeded(search: Search) -> str:
+    causes = [f"{record.status} ({record.detail})" for record in search.journal.records[:1]]
+    return f"no trial of {search.task} succeeded{''.join(f'; the first was {cause}' for cause in causes)}"
+
+
+def job_for(
+    task: Task, seed: int = 0, cache: Cache = "warm", inputs: Sequence[Any] | None = None
+) -> Job:
+    signature = task.signature
+    # The inputs twice, the outputs with their reference, and the stages on the way to that.
+    needed = 2 * signature.nbytes + sum(b.nbytes for d in task.graph.definitions for b in d.outputs)
+    if needed > (available := host.memory_bytes()):
+        raise InputError(
+            f"measuring {task} needs {needed / 1e9:,.1f} GB, and this machine has {available / 1e9:,.1f} GB of memory"
+        )
+    if inputs is None:
+        return Job(f"{task.hash}-{seed}-{cache}", task.document, None, seed, cache)
+    if len(inputs) != len(signature.inputs):
+        raise InputError(f"inputs must hold {len(signature.inputs)} arrays, not {len(inputs)}")
+    arrays = [as_numpy(value, parameter.name) for parameter, value in zip(signature.inputs, inputs)]
+    for parameter, array in zip(signature.inputs, arrays):
+        parameter.check(array.dtype, array.shape)
+    return Job(uuid.uuid4().hex, task.document, arrays, seed, cache)
+
+
+def _final_seconds(budget: float) -> float:
+    return min(max(_FINAL_SHARE * budget, _FINAL_SECONDS[0]), _FINAL_SECONDS[1])
+
+
+def _expected_gain(search: Search) -> float:
+    """In seconds per call for each second of search: what the latest half won, and a hope that fades."""
+    earlier = min(
+        (seconds for when, seconds in search.history if when <= search.elapsed / 2),
+        default=search.best,
+    )
+    hope = 0.3 * search.best / math.sqrt(len(search.journal.records) + 1)
+    return (min(earlier, 2 * search.best) - search.best + hope) / (search.elapsed + _SLICE_SECONDS)
