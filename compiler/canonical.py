@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tunewright.compiler.dtypes import BY_SHORT_NAME, SHORT_NAMES
+from tunewright.compiler.errors import InputError
 from tunewright.compiler.graph import Definition, Formula, Graph, Pattern, Routine
 from tunewright.compiler.ir import build, loops
 from tunewright.compiler.ir.expr import Buffer, Expr, Op, Var, const
@@ -176,8 +177,10 @@ class _Decoder:
             return Formula(outputs[0], axes, self._nodes[entry["formula"]])
         if pattern := entry.get("pattern"):
             pattern = Pattern(pattern[0], self._some_buffers(pattern[1]), pattern[2])
-        if self._revive:
+        if self._revive and pattern:
             return self._revive(pattern, outputs)
+        if self._revive:
+            raise InputError("a routine has no pattern")
         return Routine(outputs, axes, self._statement(entry["routine"]), pattern)
 
     def _statement(self, entry: list[Any]) -> loops.Stmt:

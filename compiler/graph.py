@@ -184,4 +184,5 @@ def fresh_axes(axes: Iterable[Var], taken: Iterable[str] = ()) -> tuple[Var, ...
 def _arithmetic(*roots: Expr) -> int:
     free = (Op.LOAD, Op.REDUCE)
     visited = walk(*roots, into=lambda expr: expr.op not in free)
-    return sum(1 for expr in visited if expr.buffers and expr.op not in (*free, Op.CAST))
+    moves = (*free, Op.CAST)
+    return sum(1 for e in visited if e.buffers and e.op not in moves and (e.op is not Op.SELECT or e.args[0].buffers))

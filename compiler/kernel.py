@@ -1,23 +1,19 @@
 """Compiled kernels, as Python callables."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Sequence
+from pathlib import Path
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tunewright.compiler.dtypes import Array
 from tunewright.compiler.errors import ArgumentTypeError, InputError
+from tunewright.compiler.saved import Provenance, Saved
+from tunewright.compiler.targets import as_target
 from tunewright.compiler.signature import Parameter, Signature
 from tunewright.compiler.target import Binary, Entry, Executable, Target
-
-
-class Provenance(NamedTuple):
-    """Where a kernel's config came from."""
-
-    origin: str = "given"
-    config: Mapping[str, Any] = {}
-    explanation: str = "built from the schedule that was given"
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -102,8 +98,19 @@ class Kernel(BoundKernel):
         rest = tuple(parameter for parameter in self.inputs if not parameter.const)
         return BoundKernel(rest, self.outputs, self.executable, entry)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the compiled code to a file that `tw.load` reads."""
+        signature = Signature(self.inputs, self.outputs)
+        Saved(self.target.device, signature, self.binary, self.provenance).write(Path(path))
+
     def __repr__(self) -> str:
         return f"<Kernel for {self.target.device}, {self.origin}>"
+
+
+def load(path: str | os.PathLike[str]) -> Kernel:
+    """A kernel that was saved. The file holds machine code, so load only those that you trust."""
+    device, signature, binary, provenance = Saved.read(Path(path))
+    return Kernel(as_target(device.spec), signature, binary, provenance)
 
 
 def as_numpy(value: Any, name: str) -> Array:
@@ -125,7 +132,7 @@ def _as_array(parameter: Parameter, value: Any) -> Array:
 def _dense(array: Any) -> Any:
     # An empty array may point into another one, which would look like an overlap.
     if isinstance(array, np.ndarray):
-        return np.require(array, requirements="CA") if array.size else array.copy()
+        return np.require(array, requirements=["C", "A"]) if array.size else array.copy()
     return array
 
 

@@ -5,7 +5,18 @@ from dataclasses import replace
 from tunewright.compiler.cpu.target import CpuTarget
 from tunewright.compiler.errors import ArgumentTypeError, InputError, unknown_name
 from tunewright.compiler.schedule.loop_steps import MAX_THREADS
-from tunewright.compiler.target import Target
+from tunewright.compiler.target import Device, Target
+from tunewright.compiler.cpu import host
+
+
+def target_for(device: Device) -> Target | None:
+    """The target, if this machine is such a device."""
+    try:
+        (target := as_target(device.spec)).check_runnable()
+    except InputError:
+        return None
+    has_threads = device.kind != "cpu" or device.threads <= host.threads()
+    return target if target.device == device and has_threads else None
 
 
 def as_target(spec: str | Target) -> Target:

@@ -1,1 +1,1 @@
-"""What a person touches: the command line and its views."""
+"""What a person touches: the command line, the live view, the explorer and the pytest plugin."""

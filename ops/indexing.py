@@ -24,7 +24,7 @@ def take(a: Tensor, indices: Tensor, axis: int | None = None, mode: str = "clip"
     )
     wraps = arguments.option(mode, "mode", ["clip", "wrap", "fast"]) == "wrap"
     extent, shape = source.shape[along], replaced(source.shape, along, *indices.shape)
-    if not extent and math.prod(shape):
+    if not extent and 0 not in shape:
         raise InputError(f"indices cannot take from the empty axis of a {a!r}")
 
     def element(*index: Scalar) -> Scalar:
@@ -44,7 +44,7 @@ def gather_nd(a: Tensor, indices: Tensor) -> Tensor:
         )
     count, *points = indices.shape
     shape = (*points, *a.shape[count:])
-    if not a.size and math.prod(shape):
+    if not a.size and 0 not in shape:
         raise InputError(f"indices cannot gather from the empty a {a!r}")
 
     def element(*index: Scalar) -> Scalar:

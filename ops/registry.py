@@ -25,9 +25,9 @@ LIBRARY: dict[str, Operator] = dict(_public(ops))
 OPERATORS = dict(LIBRARY)  # with the user's own
 
 
-def register_operator(function: F) -> F:
+def operator(function: F, name: str = "") -> F:
     """Make a function of tensors nameable in workloads, in this process."""
-    name = function.__name__
+    name = name or function.__name__
     if name in LIBRARY or name == "const" or not name.isidentifier():
         raise InputError(f"an operator of your own cannot be named {name!r}")
     OPERATORS[name] = function

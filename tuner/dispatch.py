@@ -1,6 +1,6 @@
 """Building: which config a task gets. It runs no trial, and the same logs give the same choice."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tunewright.compiler.errors import ArgumentTypeError
-from tunewright.compiler.kernel import Kernel, Provenance
+from tunewright.compiler.kernel import Kernel
+from tunewright.compiler.saved import Provenance
 from tunewright.compiler.knobs import Config
 from tunewright.compiler.schedule import Schedule
 from tunewright.compiler.signature import Signature
@@ -34,13 +35,13 @@ applied: ContextVar[tuple[Shelf, ...]] = ContextVar("applied", default=())  # th
 
 
 @contextmanager
-def apply_best(*logs: PathLike | Sequence[PathLike], strict: bool = False) -> Iterator[None]:
+def apply_best(*logs: PathLike | list[PathLike], strict: bool = False) -> Iterator[None]:
     """Builds inside the block, in this thread or async task, take their configs from these logs.
 
     Outer blocks and then the shipped logs come next. With `strict`, only these logs' exact
     records count, and any other task gets its default.
     """
-    paths = [path for log in logs for path in (log if isinstance(log, list | tuple) else [log])]
+    paths = [path for log in logs for path in (log if isinstance(log, list) else [log])]
     if not paths:
         raise ArgumentTypeError("apply_best needs at least one log")
     shelf = Shelf(", ".join(map(str, paths)), Standings.read(paths), strict)

@@ -1,7 +1,7 @@
 """Functions of tensors, called on arrays."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -34,13 +34,13 @@ def jit(function: Operator | None = None, /, *, target: str | Target = "cpu") ->
     if function is None:
         return functools.partial(jit, target=target)
     device = as_target(target)
-    kernels: dict[Hashable, tuple[Kernel, list[int], object]] = {}
+    kernels: dict[object, tuple[Kernel, list[int], object]] = {}
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         arrays: list[Any] = []
 
-        def described(value: Any) -> Hashable:
+        def described(value: Any) -> object:
             if isinstance(value, _AnyArray):
                 arrays.append(value)
                 return tuple(arrays[-1].shape), arrays[-1].dtype

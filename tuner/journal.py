@@ -16,8 +16,6 @@ from tunewright.tuner.logs.record import VERSION, Record, config_key
 from tunewright.tuner.measuring.messages import Outcome, Round
 from tunewright.tuner.task import Task
 
-Cache = Literal["warm", "cold"]
-
 _MOST_TRIALS_OF_OTHERS = 20_000
 
 
@@ -44,7 +42,7 @@ class Archive:
 
 
 class Journal:
-    def __init__(self, archive: Archive, task: Task, target: Target, cache: Cache = "warm") -> None:
+    def __init__(self, archive: Archive, task: Task, target: Target, cache: str = "warm") -> None:
         self.archive = archive
         self.task = task
         self.target = target
@@ -115,7 +113,7 @@ class Journal:
             run=self.archive.run,
             phase=phase,
             date=date,
-            cache=self.cache,
+            cache="cold" if self.cache == "cold" else "warm",
             is_default=config == self.default,
             detail=outcome.detail,
             graph=None if task.is_rebuilt_by_text else task.document,

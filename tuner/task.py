@@ -39,7 +39,13 @@ class Task:
     @classmethod
     def parse(cls, workload: str) -> Self:
         task = cls.__new__(cls)
-        task._trace(parse(workload))
+        call = parse(workload)
+        try:
+            task._trace(call)
+        except InputError:
+            raise
+        except (ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError) as error:
+            raise InputError(f"{call.name} failed on these arguments: {error!r}") from error
         return task
 
     @classmethod

@@ -13,11 +13,12 @@ from tunewright.compiler.kernel import as_numpy
 from tunewright.compiler.knobs import Config
 from tunewright.compiler.target import Target
 from tunewright.compiler.targets import as_target
-from tunewright.tuner.journal import Archive, Cache, Journal
+from tunewright.tuner.journal import Archive, Journal
 from tunewright.tuner.logs.files import PathLike, default_log
 from tunewright.tuner.logs.record import Record
 from tunewright.tuner.measuring.local import LocalMeasurer
-from tunewright.tuner.measuring.measurer import Measurer, TuningError
+from tunewright.tuner.measuring.measurer import Measurer
+from tunewright.tuner.errors import TuningError
 from tunewright.tuner.measuring.messages import Job
 from tunewright.tuner.search import Budget, Result, Search
 from tunewright.tuner.strategies import STRATEGIES
@@ -41,9 +42,10 @@ class Options:
     target: str | Target | None = None
     strategy: str = "xgboost"
     seed: int = 0
-    cache: Cache = "warm"
+    cache: str = "warm"
     timeout: float | None = None
     cluster: Any = None
+    device: str | None = None  # which of a cluster's
     fixed: Config = field(default_factory=dict)
     inputs: Sequence[Any] | None = None
 
@@ -152,11 +154,12 @@ def tune(
     target: str | Target | None = None,
     strategy: str = "xgboost",
     seed: int = 0,
-    cache: Cache = "warm",
+    cache: str = "warm",
     inputs: Sequence[Any] | None = None,
     fixed: Config | None = None,
     timeout: float | None = None,
     cluster: Any = None,
+    device: str | None = None,
 ) -> Result:
     """Search for the fastest config, logging every trial. A second run goes on from the log.
 
@@ -174,7 +177,7 @@ def tune(
         seed,
         cache,
         timeout,
-        cluster,
+        cluster, device,
         fixed or {},
         inputs,
     )
@@ -190,7 +193,7 @@ def why_nothing_succeeded(search: Search) -> str:
 
 
 def job_for(
-    task: Task, seed: int = 0, cache: Cache = "warm", inputs: Sequence[Any] | None = None
+    task: Task, seed: int = 0, cache: str = "warm", inputs: Sequence[Any] | None = None
 ) -> Job:
     signature = task.signature
     # The inputs twice, the outputs with their reference, and the stages on the way to that.

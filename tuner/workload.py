@@ -74,7 +74,7 @@ class Call:
         return result if self.item is None else result[self.item]
 
     def __str__(self) -> str:
-        parts, is_in_order = [], True
+        parts, is_in_order = list[str](), True
         for name, parameter in self.bound.signature.parameters.items():
             value = self.bound.arguments.get(name, parameter.default)
             if parameter.kind is parameter.VAR_POSITIONAL:

@@ -1,28 +1,85 @@
 """Explore and autotune the schedules of tensor operators."""
 
-from tunewright import ops
-from tunewright.compiler.errors import InputError, ScheduleError
-from tunewright.compiler.kernel import Kernel
-from tunewright.compiler.knobs import Knobs, Space
-from tunewright.compiler.language.reductions import argmax, argmin, max, min, prod, reduce_axis, sum
-from tunewright.compiler.language.tensor import Scalar, Tensor, compute, placeholder, where
-from tunewright.compiler.lowering import loop_nest
-from tunewright.compiler.schedule import Schedule
-from tunewright.ops import abs, cast, cos, erf, exp, log, maximum, minimum, sigmoid, sin, sqrt, tanh
-from tunewright.ops.registry import register_operator as operator
-from tunewright.ops.templates.plan import template
-from tunewright.tuner.dispatch import apply_best, build
-from tunewright.tuner.jit import jit
-from tunewright.tuner.logs.files import LogWarning
-from tunewright.tuner.measuring.measurer import TuningError
-from tunewright.tuner.search import Result
-from tunewright.tuner.task import Task
-from tunewright.tuner.tuning import tune
+import importlib
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "InputError", "Kernel", "Knobs", "LogWarning", "Result", "Scalar", "Schedule", "ScheduleError",
-    "Space", "Task", "Tensor", "TuningError", "abs", "apply_best", "argmax", "argmin", "build",
-    "cast", "compute", "cos", "erf", "exp", "jit", "log", "loop_nest", "max", "maximum", "min",
-    "minimum", "operator", "ops", "placeholder", "prod", "reduce_axis", "sigmoid", "sin", "sqrt",
-    "sum", "tanh", "template", "tune", "where",
-]  # fmt: skip
+if TYPE_CHECKING:
+    from tunewright import ops as ops
+    from tunewright.compiler.errors import InputError as InputError
+    from tunewright.compiler.errors import ScheduleError as ScheduleError
+    from tunewright.compiler.kernel import Kernel as Kernel
+    from tunewright.compiler.kernel import load as load
+    from tunewright.compiler.knobs import Knobs as Knobs
+    from tunewright.compiler.knobs import Space as Space
+    from tunewright.compiler.language.reductions import argmax as argmax
+    from tunewright.compiler.language.reductions import argmin as argmin
+    from tunewright.compiler.language.reductions import max as max
+    from tunewright.compiler.language.reductions import min as min
+    from tunewright.compiler.language.reductions import prod as prod
+    from tunewright.compiler.language.reductions import reduce_axis as reduce_axis
+    from tunewright.compiler.language.reductions import sum as sum
+    from tunewright.compiler.language.tensor import Scalar as Scalar
+    from tunewright.compiler.language.tensor import Tensor as Tensor
+    from tunewright.compiler.language.tensor import compute as compute
+    from tunewright.compiler.language.tensor import placeholder as placeholder
+    from tunewright.compiler.language.tensor import where as where
+    from tunewright.compiler.lowering import loop_nest as loop_nest
+    from tunewright.compiler.schedule import Schedule as Schedule
+    from tunewright.ops import abs as abs
+    from tunewright.ops import cast as cast
+    from tunewright.ops import cos as cos
+    from tunewright.ops import erf as erf
+    from tunewright.ops import exp as exp
+    from tunewright.ops import log as log
+    from tunewright.ops import maximum as maximum
+    from tunewright.ops import minimum as minimum
+    from tunewright.ops import sigmoid as sigmoid
+    from tunewright.ops import sin as sin
+    from tunewright.ops import sqrt as sqrt
+    from tunewright.ops import tanh as tanh
+    from tunewright.ops.registry import operator as operator
+    from tunewright.ops.templates.plan import template as template
+    from tunewright.tuner.dispatch import apply_best as apply_best
+    from tunewright.tuner.dispatch import build as build
+    from tunewright.tuner.jit import jit as jit
+    from tunewright.tuner.errors import LogWarning as LogWarning
+    from tunewright.tuner.errors import TuningError as TuningError
+    from tunewright.tuner.search import Result as Result
+    from tunewright.tuner.task import Task as Task
+    from tunewright.tuner.tuning import tune as tune
+
+# Loaded on first use, so that the pytest plugin and `--help` cost nothing.
+_MODULES = {
+    "compiler.errors": "InputError ScheduleError",
+    "compiler.kernel": "Kernel load",
+    "compiler.knobs": "Knobs Space",
+    "compiler.language.reductions": "argmax argmin max min prod reduce_axis sum",
+    "compiler.language.tensor": "Scalar Tensor compute placeholder where",
+    "compiler.lowering": "loop_nest",
+    "compiler.schedule": "Schedule",
+    "ops": "abs cast cos erf exp log maximum minimum sigmoid sin sqrt tanh",
+    "ops.registry": "operator",
+    "ops.templates.plan": "template",
+    "tuner.dispatch": "apply_best build",
+    "tuner.jit": "jit",
+    "tuner.errors": "LogWarning TuningError",
+    "tuner.search": "Result",
+    "tuner.task": "Task",
+    "tuner.tuning": "tune",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+__all__ = ["ops", *_HOMES]
+
+
+def __getattr__(name: str) -> object:
+    if name == "ops":
+        return importlib.import_module("tunewright.ops")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tunewright' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"tunewright.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -27,28 +27,30 @@ _BASES = [Value("ptr", f"%{name}") for name in ("arguments", "prepared", "scratc
 _PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 
 
-def emit_program(program: Program, target: "CpuTarget", prefix: str = "") -> tuple[str, int]:
+def emit_program(program: Program, target: "CpuTarget", linkage: str = "") -> tuple[str, int]:
     """The IR, and how many bytes of scratch memory `prepare` and `run` need."""
     stored = [*program.arguments, *program.scratch.offsets]
     if target.isa.name == "sse4" and any(buffer.dtype == F16 for buffer in stored):
         raise InputError("float16 needs a CPU with AVX2 or NEON")
     module = Module()
+    # Only the kernel's own functions get the instruction set, so the pool beside them runs anywhere.
+    features = ",".join(f"+{feature}" for feature in sorted(target.isa.features))
     module.add(
-        f'attributes #0 = {{ nounwind "tune-cpu"="{target.core}" "prefer-vector-width"="512" '
-        '"min-legal-vector-width"="512" "no-builtins" }'
+        f'attributes #0 = {{ nounwind "target-features"="{features}" "tune-cpu"="{target.core}" '
+        '"prefer-vector-width"="512" "min-legal-vector-width"="512" "no-builtins" }'
     )
     parameters = ", ".join(map(str, _BASES))
     scratch_bytes = program.scratch.size
     for name, stages in (("prepare", program.prepare), ("run", program.run)):
         emitter = _CpuEmitter(Function(module), program, target, _BASES[2], program.scratch.size)
         emitter.emit(loops.block(stages))
-        emitter.code.finish(f"void @{prefix}{name}({parameters}) #0")
+        emitter.code.finish(f"{linkage} void @{name}({parameters}) #0")
         scratch_bytes = max(scratch_bytes, emitter.high_water)
     code = Function(module)
     bases = [_BASES[0], accesses.advance(code, _BASES[2], "i8", scratch_bytes), _BASES[2]]
     for name in ("prepare", "run"):
-        code.call("void", prefix + name, *bases, declare=False)
-    code.finish(f"void @{prefix}whole({parameters}) #0")
+        code.call("void", name, *bases, declare=False)
+    code.finish(f"{linkage} void @whole({parameters}) #0")
     return str(module), scratch_bytes
 
 
@@ -146,8 +148,8 @@ class _CpuEmitter(Emitter):
         first, *counters = (Value("i64", name) for name in names[3:])
         for var, value in zip(self._counters, counters):
             inner.bind(var, value)
-        ends = (code.binary("add", first, Value("i64", end)) for end in ("%start", "%stop"))
-        inner.count(loop, *ends, surely_runs=False)
+        start, stop = (code.binary("add", first, Value("i64", end)) for end in ("%start", "%stop"))
+        inner.count(loop, start, stop, surely_runs=False)
         share = (
             -(-inner.high_water // _PAGE_BYTES) * _PAGE_BYTES
         )  # prefetchers stop at a page's end

@@ -14,7 +14,7 @@ import numpy as np
 
 from tunewright.compiler.cpu import host
 from tunewright.compiler.dtypes import Array
-from tunewright.compiler.llvm.machine import Library, machine_for
+from tunewright.compiler.llvm.machine import Library, Machine, machine_for
 from tunewright.compiler.lowering.memory import ALIGNMENT
 from tunewright.compiler.signature import Parameter, Signature
 from tunewright.compiler.target import Binary, Entry, Executable, Timer
@@ -25,6 +25,11 @@ _NEW_FROM_DESCR, _SET_BASE_OBJECT = 94, 282  # slots of NumPy's C API
 _UNUSED = 1  # stands for an input that a function never reads; 0 would mean "passed by the caller"
 
 _starting = threading.Lock()
+
+
+def cpu_machine(architecture: str) -> Machine:
+    baseline = "x86-64" if architecture == "x86_64" else "generic"
+    return machine_for(f"{architecture}-unknown-linux-gnu", baseline, "")
 
 
 def support_ir(architecture: str, *parts: str) -> str:
@@ -43,7 +48,7 @@ def aligned_bytes(count: int) -> Array:
 
 
 def aligned_copy(array: Array) -> Array:
-    copy = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
+    copy = aligned_bytes(array.nbytes).view(array.dtype.name).reshape(array.shape)
     copy[...] = array
     return copy
 
@@ -60,7 +65,7 @@ class _MethodDef(ctypes.Structure):
 class _Runtime:
     def __init__(self) -> None:
         architecture = platform.machine()
-        machine = machine_for(f"{architecture}-unknown-linux-gnu", "", "")
+        machine = cpu_machine(architecture)
         self.library = library = Library(machine.object_code(support_ir(architecture, "entry")))
         library.export("tunewright_parallel")
         self.limit_threads = ctypes.CFUNCTYPE(None, ctypes.c_int64)(

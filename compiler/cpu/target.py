@@ -9,10 +9,10 @@ import llvmlite.binding as llvm
 
 from tunewright.compiler.cpu import host
 from tunewright.compiler.cpu.emitter import emit_program
-from tunewright.compiler.cpu.runtime import CpuExecutable
+from tunewright.compiler.cpu.runtime import CpuExecutable, cpu_machine
 from tunewright.compiler.dtypes import DType
 from tunewright.compiler.errors import InputError, unknown_name
-from tunewright.compiler.llvm.machine import Machine, machine_for
+from tunewright.compiler.llvm.machine import Machine
 from tunewright.compiler.lowering import lower
 from tunewright.compiler.schedule import Schedule
 from tunewright.compiler.schedule.loop_steps import MAX_THREADS
@@ -113,9 +113,7 @@ class CpuTarget(Target):
 
     @property
     def machine(self) -> Machine:
-        features = ",".join(f"+{feature}" for feature in sorted(self.isa.features))
-        baseline = "x86-64" if self.isa.architecture == "x86_64" else "generic"
-        return machine_for(f"{self.isa.architecture}-unknown-linux-gnu", baseline, features)
+        return cpu_machine(self.isa.architecture)
 
 
 def missing_features(isa: InstructionSet) -> frozenset[str]:

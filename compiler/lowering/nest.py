@@ -47,8 +47,8 @@ def nest_stages(stages: Mapping[str, Stage], fuses_multiply_add: bool) -> list[N
     for root in (p for p in ordered if not p.stage.site):
         statement = root.statement(guests)
         statement = loops.map_expressions(statement, relocate) if local else statement
-        reads = frozenset(b for expr in loops.expressions(statement) for b in expr.buffers)
-        nests.append(Nest(statement, root.stage.definition.outputs, reads))
+        read = frozenset(b for expr in loops.expressions(statement) for b in expr.buffers)
+        nests.append(Nest(statement, root.stage.definition.outputs, read))
     return nests
 
 
@@ -114,11 +114,9 @@ class _Placed:
         """Each level of accumulators is cleared, filled, and then handed to the level outside."""
         all_loops, reducer = self.stage.loops, reduce.attr.reducer
         first = next(n for n, loop in enumerate(all_loops) if loop.reduces)
-        levels = [first] + [
-            n + 1
-            for n, loop in enumerate(all_loops)
-            if loop.caches and self._variables_of([k for k in all_loops[: n + 1] if k.reduces])
-        ]
+        summing = [n for n, loop in enumerate(all_loops) if loop.reduces and loop.name in self._variables]
+        between = range(summing[0], summing[-1]) if summing else ()
+        levels = [first, *(n + 1 for n in between if all_loops[n].caches)]
         reducing = set(self._variables_of([loop for loop in all_loops if loop.reduces]))
         spatial_guards = [guard for guard in self._guards if guard.variables.isdisjoint(reducing)]
         lanes = [loop for loop in all_loops if loop.reduces and loop.kind is LoopKind.VECTOR]

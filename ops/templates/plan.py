@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from tunewright.compiler.cpu.target import CpuTarget
-from tunewright.compiler.errors import ArgumentTypeError
+from tunewright.compiler.errors import ArgumentTypeError, ScheduleError
 from tunewright.compiler.graph import Graph, live_definitions
 from tunewright.compiler.knobs import Config, Knobs, Space
 from tunewright.compiler.schedule import Schedule
@@ -50,10 +51,14 @@ class UserPlan(Plan):
         self._plain = Schedule(graph)
         self._template = template
         self._most_threads = target.most_threads
-        self.space = Space([self._run], target.most_threads)
+        self.space = Space([self._declare], target.most_threads)
 
     def schedule(self, config: Config) -> Schedule:
         return self._run(Knobs(lambda knob: config[knob.name], self._most_threads))
+
+    def _declare(self, knobs: Knobs) -> None:
+        with suppress(ScheduleError):  # such a config is in the space, and is logged as invalid
+            self._run(knobs)
 
     def _run(self, knobs: Knobs) -> Schedule:
         result = self._template(self._plain, knobs)

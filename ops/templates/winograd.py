@@ -208,12 +208,12 @@ def _matrices(outputs: int, taps: int) -> tuple[Matrix, Matrix, Matrix]:
     points = [Fraction(text) for text in _POINTS[count].split()]
 
     def vanishing_at(roots: Sequence[Fraction]) -> list[Fraction]:
-        coefficients = [Fraction(1)]
+        zero, coefficients = Fraction(0), [Fraction(1)]
         for root in roots:
             coefficients = [
-                low - root * high for low, high in zip([0, *coefficients], [*coefficients, 0])
+                low - root * high for low, high in zip([zero, *coefficients], [*coefficients, zero])
             ]
-        return coefficients + [Fraction(0)] * (count - len(coefficients))
+        return coefficients + [zero] * (count - len(coefficients))
 
     def powers(terms: int) -> Matrix:
         return [[p**n for n in range(terms)] for p in points] + [

@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import tunewright as tw
@@ -80,7 +80,7 @@ rfactor inline compute_at compute_at""".split()  # noqa: SIM905
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)
-@settings(max_examples=50 * (1 + 4 * EXTRA_SAMPLES))
+@settings(max_examples=50 * (1 + 4 * EXTRA_SAMPLES), phases=[Phase.generate])  # shrinking takes minutes
 @given(st.data())
 def test_a_random_schedule_changes_nothing(workload, data):
     task, inputs, expected = case(workload)

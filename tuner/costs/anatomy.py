@@ -25,7 +25,7 @@ class Access(NamedTuple):
         tuple[int, int, tuple[tuple[str, float, int], ...]], ...
     ]  # extent, halo, terms
     strides: Mapping[str, int | None]
-    count: int
+    loads: int
 
     def box(self, spans: Spans) -> list[int]:
         sizes = []

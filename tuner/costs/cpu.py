@@ -152,12 +152,12 @@ def _formula(
     loads = broadcasts = gathers = clashing = streams = 0.0
     for access in reads if formula.reduction else (*reads, others[-1]):
         step = access.strides.get(axis, 0)
-        count = (
+        count: float = (
             math.prod(access.box(spans))
-            if access.count > 1
+            if access.loads > 1
             else math.prod(spans[x] for x in access.strides)
         )
-        count = min(count, access.count * volume) / (width if step != 0 else 1)
+        count = min(count, access.loads * volume) / (width if step != 0 else 1)
         is_transposed = any(
             s == 1 and spans[x] >= 4 for x, s in access.strides.items() if x != axis
         )

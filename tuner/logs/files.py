@@ -4,7 +4,6 @@ import fcntl
 import os
 import re
 import stat
-import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,8 +11,10 @@ from typing import TypeAlias
 
 import msgspec
 
+from tunewright.compiler.atomic import replace_atomically
 from tunewright.compiler.errors import InputError
 from tunewright.compiler.target import Device
+from tunewright.tuner.errors import LogWarning, LogWriteError, MissingLogError
 from tunewright.tuner.logs.record import VERSION, Record
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -23,20 +24,13 @@ _MOST_DAMAGE_REPORTED = 20
 _MOST_LINES_BEFORE_A_RECORD = 50
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _START = b'{"version":'
+_OUR_START = _START + b'%d,"workload":' % VERSION  # shows a log whose only line is torn
 _NOT_A_NUMBER = re.compile(
     rb'(?<=":)\s*(NaN|-?Infinity)(?=\s*[,}])'
 )  # as Python's json writes them
 
 _decoder = msgspec.json.Decoder(Record)
 _encoder = msgspec.json.Encoder()
-
-
-class LogWarning(UserWarning):
-    """A line of a log could not be read. The other lines were."""
-
-
-class LogWriteError(OSError):
-    """A log could not be written. What it held before is still there."""
 
 
 class _Versioned(msgspec.Struct):
@@ -62,7 +56,7 @@ def read_log(path: PathLike) -> Iterator[Record]:
             records = [_decoder.decode(line)]
         except (ValueError, RecursionError):
             records, problem = _salvaged(line, f"{path}:{number}")
-            is_log |= bool(problem) and _START.startswith(line.strip()[: len(_START)])
+            is_log |= len(torn := line.strip()[: len(_OUR_START)]) > 1 and _OUR_START.startswith(torn)
             if problem and (damaged := damaged + 1) <= _MOST_DAMAGE_REPORTED:
                 damage.append(f"{path}:{number}: {problem}; the line is skipped")
         for record in records:
@@ -101,19 +95,8 @@ def append(path: PathLike, records: Iterable[Record]) -> None:
         raise LogWriteError(f"cannot write to the log {path}: {error.strerror}") from None
 
 
-def replace_atomically(path: PathLike, data: bytes) -> None:
-    target = Path(path).resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".tunewright-") as folder:
-        with (draft := Path(folder, target.name)).open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-
-
 def write_log(path: PathLike, records: Iterable[Record]) -> None:
-    replace_atomically(path, _encoder.encode_lines(records))
+    replace_atomically(Path(path), _encoder.encode_lines(records))
 
 
 def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
@@ -129,10 +112,6 @@ def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
         raise MissingLogError(f"the log {path} does not exist") from None
     except OSError as error:
         raise InputError(f"cannot read the log {path}: {error.strerror}") from None
-
-
-class MissingLogError(InputError, FileNotFoundError):
-    pass
 
 
 def _salvaged(line: bytes, place: str) -> tuple[list[Record], str]:

@@ -9,6 +9,8 @@ import msgspec
 
 from tunewright.compiler.knobs import Config
 from tunewright.compiler.target import Device
+from tunewright.compiler.errors import InputError
+from tunewright.ops.registry import LIBRARY, OPERATORS
 from tunewright.tuner.task import Task
 
 VERSION = 1
@@ -43,9 +45,13 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
             self.seconds if self.status == "ok" and self.seconds and self.seconds > 0 else math.inf
         )
 
-    def rebuild_task(self) -> Task:
-        """Its hash differs from the record's if an operator's definition has changed since."""
-        return Task.restore(self.workload, self.graph) if self.graph else Task.parse(self.workload)
+    def current_task(self) -> Task:
+        """The task as it is defined today. An InputError says that it is no longer the record's."""
+        is_users = self.workload.partition("(")[0] in OPERATORS.keys() - LIBRARY.keys()
+        task = Task.restore(self.workload, self.graph) if self.graph and not is_users else Task.parse(self.workload)
+        if task.hash != self.task:
+            raise InputError("its definition has changed")
+        return task
 
 
 def config_key(config: Config) -> str:

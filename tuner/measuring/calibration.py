@@ -18,9 +18,10 @@ from tunewright.compiler.schedule import Schedule
 from tunewright.compiler.signature import Signature
 from tunewright.compiler.target import Target, Timer
 
+STREAMED_BYTES = 2**26
+
 _TILES_PER_THREAD = 1024
 _DEPTH = 128
-_STREAMED_ELEMENTS = 2**23
 
 
 class Probe(NamedTuple):
@@ -30,11 +31,12 @@ class Probe(NamedTuple):
 
 @cache
 def probes(target: Target) -> dict[str, Probe]:
-    return {"compute": _arithmetic(target), "memory": streaming(target, _STREAMED_ELEMENTS)}
+    return {"compute": _arithmetic(target), "memory": streaming(target, STREAMED_BYTES)}
 
 
-def streaming(target: Target, elements: int) -> Probe:
-    """Reads that many float32, and writes as many."""
+def streaming(target: Target, size: int) -> Probe:
+    """Reads half that many bytes, and writes the other half."""
+    elements = max(size // 8, 1)
     assert isinstance(target, CpuTarget)
     x = placeholder(elements)
     plain = _plain([x], compute(elements, lambda i: x[i] + 1, "y"))

@@ -14,10 +14,6 @@ class Candidate(NamedTuple):
     recipe: Recipe
 
 
-class TuningError(RuntimeError):
-    """Tuning could not be done, though what was asked for made sense."""
-
-
 class Measurer(ABC):
     target: Target  # of the machine that measures
 

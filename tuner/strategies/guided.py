@@ -152,7 +152,7 @@ class GuidedSearch(RandomSearch):
             if len(k.options) > 1 and k.name not in self.brief.fixed
         ]
         turned = generator.choice(
-            len(free), min(len(free), generator.integers(1, 3)), replace=False
+            len(free), min(len(free), int(generator.integers(1, 3))), replace=False
         )
         changes = {
             free[n].name: free[n].options[generator.integers(len(free[n].options))] for n in turned
@@ -183,7 +183,7 @@ class GuidedSearch(RandomSearch):
                 by_task[record.task].append(record)
         for trials in list(by_task.values())[-_MOST_TASKS_LEARNED:]:
             try:
-                plan = trials[0].rebuild_task().plan(self.brief.target)
+                plan = trials[0].current_task().plan(self.brief.target)
             except InputError:
                 continue
             usable = [trial for trial in trials if trial.config in plan.space]

@@ -31,7 +31,8 @@ class WindowTemplate(Template):
         axis, self._lanes, *_ = direction(formula, target, formula.axes)
         assert axis and formula.reduction
         self._axis = axis
-        *self._outer, self._rows = [None, *(other for other in formula.axes if other is not axis)]
+        others = [other for other in formula.axes if other is not axis]
+        self._outer, self._rows = others[:-1], others[-1] if others else None
         sources = (Source.of(expr) for expr in walk(formula.reduction))
         self._padded = next((source for source in sources if source and source.is_padded), None)
         self._taps = list(formula.reduce_axes)
@@ -66,7 +67,7 @@ class WindowTemplate(Template):
 
     def apply(self, draft: Draft, config: Config) -> None:
         loops, rows = draft[self._formula.name], self._rows
-        blocks = {axis: 1 for axis in self._outer if axis}
+        blocks = dict.fromkeys(self._outer, 1)
         blocks |= {rows: config["block_rows"]} if rows else {self._axis: 64 * self._lanes}
         site, inner = in_blocks(loops, blocks, config["threads"])
         steps, copies, lanes = loops.split(inner[self._axis], config["vectors"], self._lanes)

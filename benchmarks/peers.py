@@ -1,0 +1,182 @@
+"""A workload in NumPy, PyTorch and ONNX Runtime, each at its best."""
+
+import functools
+
+import numpy as np
+import onnxruntime
+import torch
+import torch.nn.functional as F
+from onnx import helper, numpy_helper
+
+from tunewright import Tensor
+from tunewright.tuner.workload import Call, parse
+
+ONNX_OPSET = 21
+
+
+def softmax(x, axis):
+    powers = x - x.max(axis, keepdims=True)
+    np.exp(powers, out=powers)
+    powers /= powers.sum(axis, keepdims=True)
+    return powers
+
+
+def log_softmax(x, axis):
+    shifted = x - x.max(axis, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(axis, keepdims=True))
+    return shifted
+
+
+def topk(data, k, **_):
+    indices = np.argpartition(data, -k)[..., -k:]
+    order = np.argsort(-np.take_along_axis(data, indices, -1))
+    indices = np.take_along_axis(indices, order, -1)
+    return np.take_along_axis(data, indices, -1), indices
+
+
+def convolution(function):
+    return lambda data, weight, stride, padding, dilation, **_: function(
+        data, weight, None, stride, padding, dilation, data.shape[1] // weight.shape[1]
+    )
+
+
+NUMPY = {
+    "nn.dense": lambda data, weight, out_dtype, **_: np.matmul(data, weight.T, dtype=out_dtype),
+    "nn.batch_matmul": lambda x, y: x @ y.swapaxes(1, 2),
+    "nn.relu": lambda x: np.maximum(x, 0, out=x),  # here it always follows another operator
+    "nn.scale_shift_nchw": lambda x, scale, shift: (x * scale[:, None, None]).__iadd__(shift[:, None, None]),
+    "multiply": lambda lhs, rhs: np.multiply(lhs, rhs, out=lhs),
+    "tanh": lambda x: np.tanh(x),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "nn.softmax": softmax,
+    "nn.log_softmax": log_softmax,
+    "sum": lambda data, axis, keepdims: data.sum(axis),
+    "argmax": lambda data, axis, keepdims: data.argmax(axis),
+    "transpose": lambda a, axes: a.transpose(axes).copy(),
+    "floor_mod": lambda lhs, rhs: np.mod(lhs, rhs),
+    "topk": topk,
+    "argsort": lambda data, **_: np.argsort(data),  # its fastest sort, which is not stable
+}
+TORCH = {
+    "nn.dense": lambda data, weight, out_dtype, **_: torch._int_mm(data, weight.T) if out_dtype else F.linear(data, weight),
+    "nn.batch_matmul": lambda x, y: torch.bmm(x, y.transpose(1, 2)),
+    "nn.conv2d_nchw": convolution(F.conv2d),
+    "nn.depthwise_conv2d_nchw": convolution(F.conv2d),
+    "nn.conv3d_ncdhw": convolution(F.conv3d),
+    "nn.conv3d_transpose_ncdhw": lambda data, weight, strides, padding, **_: F.conv_transpose3d(data, weight, None, strides, padding),
+    "nn.relu": lambda x: x.relu_(),
+    "nn.scale_shift_nchw": lambda x, scale, shift: torch.addcmul(shift[:, None, None], x, scale[:, None, None]),
+    "multiply": lambda lhs, rhs: lhs.mul_(rhs),
+    "tanh": lambda x: x.tanh(),
+    "sigmoid": lambda x: x.sigmoid(),
+    "nn.softmax": lambda x, axis: x.softmax(axis),
+    "nn.log_softmax": lambda x, axis: x.log_softmax(axis),
+    "sum": lambda data, axis, keepdims: data.sum(axis),
+    "argmax": lambda data, axis, keepdims: data.argmax(axis),
+    "transpose": lambda a, axes: a.T.contiguous(),
+    "floor_mod": lambda lhs, rhs: torch.remainder(lhs, rhs),
+    "topk": lambda data, k, **_: tuple(data.topk(k)),
+    "argsort": lambda data, **_: data.argsort(),
+}
+
+
+class OnnxGraph:
+    """Values are (name, shape). Const inputs are initializers, so that they are packed once."""
+
+    def __init__(self):
+        self.nodes, self.initializers, self.inputs, self.feeds = [], [], [], {}
+
+    def leaf(self, array, const):
+        name = f"leaf{len(self.initializers) + len(self.inputs)}"
+        if const:
+            self.initializers.append(numpy_helper.from_array(np.asarray(array), name))
+        else:
+            self.feeds[name] = array
+            self.inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape))
+        return name, np.shape(array)
+
+    def node(self, kind, *values, results=1, **attributes):
+        names = [f"value{len(self.nodes)}_{n}" for n in range(results)]
+        self.nodes.append(helper.make_node(kind, [name for name, _ in values], names, **attributes))
+        return (names[0], None) if results == 1 else tuple((name, None) for name in names)
+
+    def conv(self, data, weight, stride=1, padding=0, dilation=1, strides=None, **_):
+        rank = len(weight[1]) - 2
+        geometry = {"strides": [strides or stride] * rank, "pads": [padding] * 2 * rank, "dilations": [dilation] * rank}
+        if strides:
+            return self.node("ConvTranspose", data, weight, **geometry)
+        return self.node("Conv", data, weight, group=data[1][1] // weight[1][1], **geometry)
+
+    def dense(self, data, weight, out_dtype, **_):
+        if out_dtype:
+            return self.node("MatMulInteger", data, self.node("Transpose", weight))
+        return self.node("Gemm", data, weight, transB=1)
+
+    def scale_shift(self, x, scale, shift):
+        """As a batch normalisation, it is one pass, and is folded into a convolution before it."""
+        zeros, ones = (self.leaf(np.full(scale[1], value, "f"), True) for value in (0, 1))
+        return self.node("BatchNormalization", x, scale, shift, zeros, ones, epsilon=0.0)
+
+    def topk(self, data, k, largest=1, **_):
+        return self.node("TopK", data, self.leaf([k], True), results=2, largest=largest)
+
+    @property
+    def operators(self):
+        node = self.node
+        return {
+            **dict.fromkeys(["nn.conv2d_nchw", "nn.depthwise_conv2d_nchw", "nn.conv3d_ncdhw", "nn.conv3d_transpose_ncdhw"], self.conv),
+            "nn.dense": self.dense,
+            "nn.batch_matmul": lambda x, y: node("MatMul", x, node("Transpose", y, perm=[0, 2, 1])),
+            "nn.relu": lambda x: node("Relu", x),
+            "nn.scale_shift_nchw": self.scale_shift,
+            "multiply": lambda lhs, rhs: node("Mul", lhs, rhs),
+            "tanh": lambda x: node("Tanh", x),
+            "sigmoid": lambda x: node("Sigmoid", x),
+            "nn.softmax": lambda x, axis: node("Softmax", x, axis=axis),
+            "nn.log_softmax": lambda x, axis: node("LogSoftmax", x, axis=axis),
+            "sum": lambda data, axis, keepdims: node("ReduceSum", data, self.leaf([axis], True), keepdims=0),
+            "argmax": lambda data, axis, keepdims: node("ArgMax", data, axis=axis, keepdims=0),
+            "transpose": lambda a, axes: node("Transpose", a),
+            "floor_mod": lambda lhs, rhs: node("Mod", lhs, rhs),
+            "topk": self.topk,
+            "argsort": lambda data, **_: self.topk(data, data[1][-1], largest=0)[1],
+        }
+
+    def session(self, result, threads):
+        results = result if isinstance(result[0], tuple) else [result]
+        outputs = [helper.make_empty_tensor_value_info(name) for name, _ in results]
+        graph = helper.make_graph(self.nodes, "workload", self.inputs, outputs, self.initializers)
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", ONNX_OPSET)], ir_version=10)
+        return functools.partial(onnx_session(model.SerializeToString(), threads).run, None, self.feeds)
+
+
+def onnx_session(model, threads):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def staged(call, operators, leaves):
+    """The call as a function of nothing, with all the looking up done now."""
+    call.bound.apply_defaults()
+    arguments = dict(call.bound.arguments)
+    inner = {name: staged(value, operators, leaves) for name, value in arguments.items() if isinstance(value, Call)}
+    arguments |= {name: leaves[value.buffer] for name, value in arguments.items() if isinstance(value, Tensor)}
+    function = functools.partial(operators[call.name], **arguments)
+    return (lambda: function(**{name: step() for name, step in inner.items()})) if inner else function
+
+
+def peers(workload, arrays, threads):
+    """By name, a function that runs the workload on these arrays, for each peer that has it."""
+    call = parse(workload)
+    leaves = {tensor.buffer: array for (_, tensor), array in zip(call.tensors(), arrays)}
+    torch.set_num_threads(threads)
+    torch.set_grad_enabled(False)
+    found, graph = {}, OnnxGraph()
+    if NUMPY.keys() >= set(call.names()):
+        found["NumPy"] = staged(call, NUMPY, leaves)
+    found["PyTorch"] = staged(call, TORCH, {buffer: torch.from_numpy(x) for buffer, x in leaves.items()})
+    values = {buffer: graph.leaf(array, buffer.const) for buffer, array in leaves.items()}
+    found["ONNX Runtime"] = graph.session(staged(call, graph.operators, values)(), threads)
+    return found

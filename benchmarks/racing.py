@@ -1,0 +1,67 @@
+"""Timing several sides fairly in one process."""
+
+import statistics
+import time
+from pathlib import Path
+
+import tunewright as tw
+from tunewright.compiler.cpu.runtime import aligned_copy
+from tunewright.tuner.measuring.inputs import random_inputs
+from tunewright.tuner.workload import read_suite
+
+HERE = Path(__file__).parent
+
+
+def suite(path):
+    return [workload for _, workload in read_suite(Path(path))]
+
+
+def inputs_of(task):
+    return [aligned_copy(array) for array in random_inputs(task.graph, seed=1)]
+
+
+def bound_call(kernel, arrays):
+    """The call that a user makes: it allocates its outputs."""
+    bound = kernel.bind(*(x for x, parameter in zip(arrays, kernel.inputs) if parameter.const))
+    rest = [x for x, parameter in zip(arrays, kernel.inputs) if not parameter.const]
+    return lambda: bound(*rest)
+
+
+def retimed(task, configs, rounds=5):
+    """The seconds of each config, side by side."""
+    arrays, distinct = inputs_of(task), {str(config): config for config in configs}
+    sides = {key: bound_call(tw.build(task, config=config), arrays) for key, config in distinct.items()}
+    times = race(sides, rounds, turn=0.012, pauses=False)
+    return [times[str(config)] for config in configs]
+
+
+def wait_for_quiet():
+    """Until the last side's threads have stopped spinning."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.001:
+            return
+
+
+def race(sides, rounds=7, turn=0.04, pauses=True):
+    """The median seconds of a call of each side, over rounds in which they take turns."""
+    medians = {name: [] for name in sides}
+    for number in range(rounds):
+        fastest = sorted(min(found, default=0) for found in medians.values())[:2][-1]
+        for name in list(sides)[:: 1 if number % 2 else -1]:
+            if number > 1 and min(medians[name]) > 4 * fastest:  # far out of the race
+                continue
+            if pauses:
+                wait_for_quiet()
+            _samples(sides[name], turn / 2)
+            medians[name].append(statistics.median(_samples(sides[name], turn)))
+    return {name: statistics.median(found) for name, found in medians.items()}
+
+
+def _samples(call, seconds):
+    found, end = [], time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or not found:
+        call()
+        found.append(time.perf_counter() - start)
+    return found

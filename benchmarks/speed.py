@@ -1,0 +1,83 @@
+"""Tune a suite, check each result against a peer, and time it beside NumPy, PyTorch and ONNX Runtime."""
+
+import argparse
+import json
+import statistics
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import threadpoolctl
+from peers import peers
+from racing import HERE, bound_call, inputs_of, race, suite, wait_for_quiet
+
+import tunewright as tw
+from tunewright.explorer.words import duration
+from tunewright.tuner.measuring.calibration import probes, streaming
+
+OUTSIDE_THE_MEAN = ["nn.dense(i8[128,768], const(i8[3072,768]), out_dtype='int32')"]
+
+
+def check(workload, ours, theirs, arrays):
+    ours, theirs = ([np.asarray(x) for x in (r if isinstance(r, list | tuple) else [r])] for r in (ours, theirs))
+    if workload.startswith(("argsort", "topk")):  # the peers break ties another way
+        ours[-1], theirs[-1] = (np.take_along_axis(arrays[0], side[-1], -1) for side in (ours, theirs))
+    for a, b in zip(ours, theirs, strict=True):
+        error = np.linalg.norm((a.astype("d") - b).ravel()) / np.linalg.norm(b.astype("d").ravel())
+        assert error <= (1e-5 if a.dtype.kind == "f" else 0), f"{workload} is off by {error}"
+
+
+def measure(workload, rounds):
+    task = tw.Task.parse(workload)
+    kernel, arrays = tw.build(task), inputs_of(task)
+    if workload.startswith("floor_mod"):
+        arrays[1][arrays[1] == 0] = 1  # the peers trap
+    sides = {"tunewright": bound_call(kernel, arrays), **peers(workload, arrays, kernel.target.threads)}
+    check(workload, sides["tunewright"](), sides["PyTorch"](), arrays)
+    times = race(sides, rounds)
+    ours = times.pop("tunewright")
+    peer = min(times, key=times.get)
+    # The memory ceiling is a plain copy of as many bytes, so that it comes from the same cache.
+    gauges = {"arithmetic": probes(kernel.target)["compute"], "memory": streaming(kernel.target, task.signature.nbytes)}
+    wait_for_quiet()
+    needs = {"arithmetic": task.graph.operations, "memory": task.signature.nbytes}
+    floors = {name: needs[name] / gauge.work * min(gauge.timer(1) for _ in range(40)) for name, gauge in gauges.items()}
+    bound = max(floors, key=floors.get)
+    return {
+        "workload": workload, "seconds": ours, "peer": peer, "peers": times, "ratio": times[peer] / ours,
+        "ceiling": bound, "share": floors[bound] / ours, "origin": kernel.origin, "config": kernel.config,
+    }  # fmt: skip
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suite", default=HERE / "suite.txt")
+    parser.add_argument("--seconds", type=float, default=20, help="of tuning for each; 0 for none")
+    parser.add_argument("--log", type=Path, help="keep the trials here")
+    parser.add_argument("--only", nargs="+", default=[""], help="the workloads that hold one of these")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--json", type=Path, help="also write the rows here")
+    options = parser.parse_args()
+    target, rows = tw.build("abs(f32[1])").target, []
+    threadpoolctl.threadpool_limits(target.threads)
+    print(f"{target.device}\n\n| Workload | tunewright | Fastest peer | Ratio | Of the ceiling |\n|---|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder:
+        (log := options.log or Path(folder, "trials.jsonl")).touch()
+        for workload in [*suite(options.suite), *OUTSIDE_THE_MEAN]:
+            if any(text in workload for text in options.only):
+                if options.seconds:
+                    wait_for_quiet()
+                    tw.tune(workload, seconds=options.seconds, log=log)
+                with tw.apply_best(log):
+                    rows.append(row := measure(workload, options.rounds))
+                peer = f"{duration(row['peers'][row['peer']])} {row['peer']}"
+                share = f"{row['share']:.0%} {row['ceiling']}"
+                print(f"| `{workload}` | {duration(row['seconds'])} | {peer} | {row['ratio']:.2f}x | {share} |", flush=True)
+    if ratios := [row["ratio"] for row in rows if row["workload"] not in OUTSIDE_THE_MEAN]:
+        print(f"\nGeometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.2f}x; lowest {min(ratios):.2f}x")
+    if options.json:
+        options.json.write_text(json.dumps(rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,155 @@
+"""The command line. A command's module is imported only when it runs."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from tunewright.compiler.errors import InputError
+
+app = typer.Typer(
+    help="Explore and autotune the schedules of tensor operators.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Logs = Annotated[list[Path], Argument(metavar="LOG...", show_default=False)]
+Log = Annotated[Path | None, Option(metavar="FILE", help="[default: tuning_logs/<device>.jsonl]")]
+TargetName = Annotated[
+    str | None, Option(metavar="T", help="cpu, cuda or cuda-sim, as in cpu:avx2,threads=4  [default: cpu]")
+]
+Imports = Annotated[
+    list[Path] | None, Option("--import", metavar="FILE.py", help="Run a file, and let workloads name its functions.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object a line, for scripts.")]
+
+
+@app.command()
+def tune(
+    workloads: Annotated[list[str] | None, Argument(metavar="WORKLOAD...", show_default=False)] = None,
+    suite: Annotated[list[Path] | None, Option(metavar="FILE", help="Workloads, one a line.")] = None,
+    seconds: Annotated[float | None, Option(metavar="S", help="For each workload.  [default: 10]")] = None,
+    trials: Annotated[int | None, Option(metavar="N", help="For each workload.")] = None,
+    total_seconds: Annotated[float | None, Option(metavar="S", help="For all, spent where most can be won.")] = None,
+    log: Log = None,
+    target: TargetName = None,
+    strategy: Annotated[str, Option(metavar="xgboost|random|grid")] = "xgboost",
+    seed: Annotated[int, Option(metavar="N")] = 0,
+    cache: Annotated[str, Option(metavar="warm|cold", help="Whether inputs are in cache when timed.")] = "warm",
+    timeout: Annotated[float | None, Option(metavar="S", help="For one candidate's runs.")] = None,
+    cluster: Annotated[str | None, Option(metavar="tcp://HOST:PORT", help="Measure on a Dask cluster.")] = None,
+    device: Annotated[str | None, Option(metavar="NAME", help="Which of a cluster's kinds of device.")] = None,
+    shape: Annotated[list[str] | None, Option(metavar="INPUT=1,3,224,224", help="Fix a model's dynamic axes.")] = None,
+    imports: Imports = None,
+    json: Json = False,
+) -> None:
+    """Search for the fastest kernels of workloads, or of an ONNX model."""
+    from tunewright.explorer.commands import tune as command
+    from tunewright.tuner.tuning import Options
+
+    _import(imports)
+    options = Options(seconds, trials, total_seconds, log, target, strategy, seed, cache, timeout, cluster, device)
+    raise typer.Exit(command.run(workloads or [], suite or [], shape or [], options, json))
+
+
+@app.command()
+def explore(
+    workload: Annotated[str | None, Argument(metavar="[WORKLOAD]", show_default=False)] = None,
+    log: Log = None,
+    target: TargetName = None,
+    imports: Imports = None,
+) -> None:
+    """Turn a schedule's knobs by hand, and see its loops and its speed."""
+    from tunewright.explorer.commands import explore as command
+
+    _import(imports)
+    command.run(workload, log, target or "cpu")
+
+
+@app.command()
+def best(
+    logs: Logs,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write them as a small, sorted log.")] = None,
+    json: Json = False,
+) -> None:
+    """Show the best record of each workload on each device."""
+    from tunewright.explorer.commands import logs as command
+
+    command.best(logs, out, json)
+
+
+@app.command()
+def diff(old: Path, new: Path, json: Json = False) -> None:
+    """Compare the best records of two logs: speeds, and the knobs that changed."""
+    from tunewright.explorer.commands import logs as command
+
+    command.diff(old, new, json)
+
+
+@app.command()
+def check(
+    logs: Logs,
+    tolerance: Annotated[str, Option(metavar="PERCENT", help="How much slower is too slow.")] = "25%",
+    imports: Imports = None,
+    json: Json = False,
+) -> None:
+    """Rebuild each best record, check its result and time it."""
+    from tunewright.explorer.commands import check as command
+
+    _import(imports)
+    raise typer.Exit(command.run(logs, tolerance, json))
+
+
+@app.command()
+def export(
+    out: Annotated[Path, Option(metavar="DIR", help="Where the files go.")],
+    workloads: Annotated[list[str] | None, Argument(metavar="[WORKLOAD...]", show_default=False)] = None,
+    log: Annotated[list[Path] | None, Option(metavar="FILE", help="With no workload, all of it is exported.")] = None,
+    target: TargetName = None,
+    name: Annotated[str, Option("--name", metavar="NAME", help="The C function becomes tw_NAME.")] = "",
+    imports: Imports = None,
+) -> None:
+    """Write kernels as object files and C headers, or as PTX."""
+    from tunewright.explorer.commands import export as command
+
+    _import(imports)
+    command.run(workloads or [], log or [], target or "cpu", out, name)
+
+
+@app.command()
+def ops(
+    pattern: Annotated[str, Argument(metavar="[TEXT]", help="Only names that hold this.", show_default=False)] = "",
+    imports: Imports = None,
+    json: Json = False,
+) -> None:
+    """List the operators, with their signatures."""
+    from tunewright.explorer.commands import operators as command
+
+    _import(imports)
+    command.run(pattern, json)
+
+
+def main() -> None:
+    from tunewright.explorer.commands.output import complain
+    from tunewright.tuner.errors import LogWarning, TuningError
+
+    warnings.simplefilter("always", LogWarning)
+    warnings.showwarning = lambda message, *_, **__: complain("warning", message)
+    try:
+        app()
+    except (InputError, TuningError, OSError) as error:
+        is_bad_path = isinstance(error, OSError) and error.filename is not None
+        complain("error", f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and is_bad_path else error)
+        sys.exit(2 if isinstance(error, InputError) or is_bad_path else 1)
+
+
+def _import(files: list[Path] | None) -> None:
+    from tunewright.explorer.commands.operators import import_operators
+
+    for file in files or ():
+        import_operators(file)

@@ -1,0 +1,34 @@
+"""Showing a search as it goes."""
+
+import math
+
+from tunewright.explorer import words
+from tunewright.explorer.commands.output import say
+from tunewright.tuner.logs.record import Record
+from tunewright.tuner.search import Search
+
+
+class Progress:
+    """Shows nothing."""
+
+    def show(self, search: Search, record: Record | None) -> None:
+        """After each trial, and with None before a final round."""
+
+    def close(self) -> None:
+        """Make way for other output."""
+
+
+class PlainProgress(Progress):
+    """A line for each new best and each failure, for pipes and CI."""
+
+    def __init__(self) -> None:
+        self._search: Search | None = None
+
+    def show(self, search: Search, record: Record | None) -> None:
+        if record is None or search.best < record.time < math.inf:
+            return
+        if search is not self._search:
+            self._search = search
+            say(f"tuning {search.task} on {search.journal.target.device}")
+        news = words.duration(record.time) if record.time < math.inf else f"{record.status}: {record.detail}"
+        say(f"  {search.elapsed:5.1f} s  trial {search.trials}: {news}")

@@ -1,0 +1,51 @@
+"""The tests that the pytest plugin adds."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from tunewright.compiler.errors import InputError
+from tunewright.explorer.commands.check import share
+from tunewright.explorer.literal import literal
+from tunewright.tuner.logs.best import Standings
+from tunewright.tuner.logs.record import Record
+from tunewright.tuner.regression import Checker, Verdict
+
+
+def collect(session: pytest.Session, logs: list[Path]) -> Iterator[pytest.Item]:
+    config = session.config
+    try:
+        checker = Checker(share(config.getoption("tuned_tolerance")) if config.getoption("tuned_timing") else None)
+        config.add_cleanup(checker.close)
+        for log in (file for given in logs for file in (sorted(given.glob("*.jsonl")) if given.is_dir() else [given])):
+            parent = _Log.from_parent(session, path=log.resolve())
+            for record in Standings.read([log]).winners():
+                item = _Workload.from_parent(parent, name=literal(record.workload), record=record, checker=checker)
+                session.ihook.pytest_itemcollected(item=item)
+                yield item
+    except InputError as error:
+        raise pytest.UsageError(literal(error)) from None
+
+
+class _Log(pytest.File):
+    def collect(self) -> list[pytest.Item]:
+        return []
+
+
+class _Workload(pytest.Item):
+    def __init__(self, *, record: Record, checker: Checker, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self._record = record
+        self._checker = checker
+
+    def runtest(self) -> None:
+        finding = self._checker.check(self._record)
+        if finding.verdict is Verdict.OTHER_DEVICE:
+            pytest.skip(literal(finding.detail))
+        if finding.verdict.is_failure:
+            pytest.fail(literal(f"{finding.verdict}: {finding.detail}"), pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name

@@ -1,0 +1,20 @@
+"""`pytest --tuned-log FILE` makes each workload of a log a test. Unused, it imports nothing more."""
+
+from pathlib import Path
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("tunewright")
+    group.addoption("--tuned-log", action="append", type=Path, metavar="FILE", help="test the best records of a log, or of each log in a folder")
+    group.addoption("--tuned-timing", action="store_true", help="also fail a kernel that has become slower")
+    group.addoption("--tuned-tolerance", default="25%", metavar="PERCENT", help="how much slower is too slow")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -k and -m choose among the items
+def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> None:
+    if logs := session.config.getoption("tuned_log"):
+        from tunewright.explorer.pytest_items import collect
+
+        items.extend(collect(session, logs))

@@ -1,0 +1,59 @@
+"""The check that trials are held to: it passes honest rounding, and nothing else."""
+
+import numpy as np
+import pytest
+
+import tunewright as tw
+from support.checking import run
+from tunewright.tuner.measuring.inputs import random_inputs
+from tunewright.tuner.measuring.reference import Reference
+
+
+def prepared(workload, inputs=None):
+    task = tw.Task.parse(workload)
+    inputs = inputs or random_inputs(task.graph)
+    return Reference(task.graph, inputs), [np.array(x) for x in run(tw.build(task), inputs)], inputs
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        "nn.dense(f16[9,300], f16[7,300])",
+        "nn.dense(f64[9,300], f64[7,300])",
+        "nn.softmax(multiply(nn.dense(f32[9,300], f32[70,300]), 20))",
+        "prod(f32[100000])",
+        "argmax(nn.dense(f32[9,30], f32[70,30]), axis=1)",
+        "nn.conv3d_transpose_ncdhw(f32[1,3,3,4,5], f32[3,2,3,4,2], strides=[2,3,2], padding=1)",
+        "power(i32[50], i32[50])",
+        "sparse.csrmm(sparse.CSR(f32[50], i32[50], i32[10], [9,7]), f32[7,3])",
+        "argsort(f32[3,50], i32[3])",
+        "log(f32[50])",
+    ],
+)
+def test_a_right_kernel_passes_and_one_wrong_element_does_not(workload):
+    reference, outputs, _ = prepared(workload)
+    assert reference.fault(outputs) == ""
+    flat = outputs[0].reshape(-1)
+    flat[np.argmax(np.isfinite(flat))] += 1 + abs(flat[np.isfinite(flat)]).max()
+    assert reference.fault(outputs)
+    reference.poison(outputs)
+    assert not (outputs[0] == reference.outputs[0]).any()
+
+
+def test_the_tolerance_is_one_in_a_hundred_thousand():
+    reference, (output,), _ = prepared("nn.dense(f32[64,64], f32[64,64])")
+    assert [bool(reference.fault([output * np.float32(1 + error)])) for error in (8e-6, 2e-5)] == [False, True]
+
+
+def test_a_sum_that_cancels_is_judged_by_its_terms():
+    x = np.random.default_rng(0).standard_normal(5000).astype("f")
+    reference, (output,), _ = prepared("sum(f32[10000])", [np.concatenate([x, -x])])
+    assert reference.outputs[0] == pytest.approx(0, abs=1e-9)
+    assert [bool(reference.fault([output + np.float32(error)])) for error in (0, 1e-4, 1e-2)] == [False, False, True]
+
+
+def test_index_inputs_are_valid():
+    _, indices = random_inputs(tw.Task.parse("take(f32[7,3], reshape(i64[100], [10,10]), axis=0)").graph)
+    assert set(indices) == set(range(7))
+    _, columns, offsets, _ = random_inputs(tw.Task.parse("sparse.csrmv(sparse.CSR(f32[99], i32[99], i32[10], [9,7]), f32[7])").graph)
+    assert (set(columns), offsets[0], offsets[-1], sorted(offsets)) == (set(range(7)), 0, 99, list(offsets))

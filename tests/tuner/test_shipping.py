@@ -1,0 +1,106 @@
+"""Kernels that leave the process that built them: saved, exported, or shipped as logs."""
+
+import ctypes
+import platform
+import shutil
+import subprocess
+
+import msgspec
+import numpy as np
+import pytest
+
+import tunewright as tw
+from support.arrays import random_array
+from support.commands import tunewright
+from support.records import record, write
+from tunewright.compiler.saved import Saved
+from tunewright.compiler.targets import as_target
+from tunewright.tuner.dispatch import shipped_logs
+from tunewright.tuner.exporting import export
+from tunewright.tuner.logs.best import Standings
+
+DENSE = "nn.dense(f32[64,96], const(f32[80,96]), const(f32[80]))"
+PROGRAM = """
+#include <stdio.h>
+#include <stdlib.h>
+#include "tw_layer.h"
+#include "tw_top.h"
+static float x[64 * 96], w[80 * 96], bias[80], whole[64 * 80], y[64 * 80], values[64 * 3];
+static int64_t indices[64 * 3];
+int main(void) {
+  void *prepared = aligned_alloc(64, TW_LAYER_PREPARED_BYTES);
+  if (!tw_layer_supported() || !tw_top_supported()) return 2;
+  if (!fread(x, sizeof x, 1, stdin) || !fread(w, sizeof w, 1, stdin) || !fread(bias, sizeof bias, 1, stdin)) return 3;
+  if (tw_layer(x, w, bias, whole) || tw_layer_prepare(w, bias, prepared) || tw_layer_run(x, bias, y, prepared)) return 4;
+  if (tw_top(y, values, indices)) return 5;
+  fwrite(whole, sizeof whole, 1, stdout);
+  fwrite(values, sizeof values, 1, stdout);
+  return 0;
+}
+"""
+needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+
+
+def test_a_saved_kernel_loads_without_lowering(tmp_path, monkeypatch):
+    kernel, arrays = tw.build(DENSE), [random_array(shape) for shape in ((64, 96), (80, 96), 80)]
+    kernel.save(path := tmp_path / "dense.kernel")
+    monkeypatch.delattr("tunewright.compiler.cpu.target.lower")
+    loaded = tw.load(path)
+    assert (loaded.origin, loaded.config, loaded.explain()) == (kernel.origin, kernel.config, kernel.explain())
+    np.testing.assert_array_equal(loaded.bind(*arrays[1:])(arrays[0]), kernel(*arrays))
+
+
+def test_what_cannot_be_loaded_is_refused(tmp_path):
+    tw.build("exp(f32[4])").save(path := tmp_path / "exp.kernel")
+    saved, data = Saved.read(path), path.read_bytes()
+    foreign = msgspec.structs.replace(saved.device, isa="neon" if platform.machine() == "x86_64" else "avx2")
+    saved._replace(device=foreign).write(path)
+    with pytest.raises(tw.InputError, match="it lacks"):
+        tw.load(path)
+    for content, message in ((data[:-9], "damaged"), (b"text", "not a saved kernel"), (data.replace(b"1\n", b"9\n", 1), "another release")):
+        path.write_bytes(content)
+        with pytest.raises(tw.InputError, match=message):
+            tw.load(path)
+
+
+@needs_compiler
+def test_a_c_program_links_several_exports(tmp_path, log):
+    write(log, record(1e-6, DENSE, knobs={"vectorize": "columns", "pack_columns": "whole", "threads": as_target("cpu").threads}))
+    assert "(tuned)" in tunewright("export", DENSE, "--log", log, "--out", tmp_path, "--name", "layer").stdout
+    tunewright("export", "topk(f32[64,80], k=3)", "--out", tmp_path, "--name", "top")
+    (tmp_path / "main.c").write_text(PROGRAM)
+    subprocess.run(["cc", "-std=c11", "-Wall", "-Werror", "-pthread", "main.c", "tw_layer.o", "tw_top.o"], cwd=tmp_path, check=True)
+    x, w, bias = (random_array(shape, seed=n) for n, shape in enumerate(((64, 96), (80, 96), 80)))
+    output = subprocess.run([tmp_path / "a.out"], input=b"".join(a.tobytes() for a in (x, w, bias)), capture_output=True, check=True)
+    y = x @ w.T + bias
+    np.testing.assert_allclose(np.frombuffer(output.stdout, "f"), [*y.flat, *np.sort(y)[:, :-4:-1].flat], atol=1e-4)
+
+
+@needs_compiler
+def test_names_stay_text_in_a_header(tmp_path):
+    def operator(x):
+        return x + 1
+
+    operator.__name__ = "evil */ int main; /* ??/\n#error é\\"
+    task = tw.Task(operator, tw.placeholder(4, name="int) {*/"))
+    code, header = export(task, as_target("cpu"), {}, tmp_path)
+    subprocess.run(["cc", "-std=c11", "-Wall", "-Werror", "-shared", "-fPIC", "-xc", header, "-xnone", code, "-o", tmp_path / "a.so"], check=True)
+    x, y = np.ones(4, "f"), np.zeros(4, "f")
+    assert getattr(ctypes.CDLL(tmp_path / "a.so"), code.stem)(x.ctypes, y.ctypes) == 0
+    assert y.tolist() == [2] * 4
+
+
+def test_a_whole_log_is_exported(tmp_path, log):
+    write(log, record(1e-6, "exp(f32[9])"), record(1e-6, "nn.relu(i8[9])"))
+    tunewright("export", "--log", log, "--out", tmp_path / "out")
+    assert sorted(path.name.split("_")[1] + path.suffix for path in (tmp_path / "out").iterdir()) == ["exp.h", "exp.o", "relu.h", "relu.o"]
+
+
+def test_every_shipped_record_still_compiles_for_its_target():
+    """CI checks their results too, with the pytest plugin, where the machine is theirs."""
+    winners = Standings.read(shipped_logs()).winners()
+    assert winners
+    for winner in winners:
+        task, target = winner.current_task(), as_target(winner.target.spec)
+        assert winner.config in task.space(target), winner.workload
+        assert target.compile(task.schedule(winner.config, target)).code

@@ -1,0 +1,86 @@
+import json
+
+import numpy as np
+import pytest
+
+import tunewright as tw
+from tunewright import ops
+from tunewright.tuner.workload import read_suite
+
+DENSE = "nn.dense(f32[128,768], const(f32[3072,768]))"
+
+
+def test_the_way_a_task_is_written_does_not_matter():
+    x, w = tw.placeholder((128, 768), np.float32, name="a"), tw.placeholder((3072, 768), "f32", const=True)
+    same = [
+        tw.Task(ops.nn.dense, x, w),
+        tw.Task(ops.nn.dense, weight=w, data=x),
+        tw.Task.parse(" nn.dense( float32[128, 768],\n const(f32[3072,768]), bias=None, )"),
+        tw.Task.parse("nn.dense(weight=const(f32[3072,768]), data=f32[128,768])"),
+    ]
+    assert {str(task) for task in same} == {DENSE}
+    assert {task.hash for task in (*same, tw.Task(lambda a, b: ops.nn.dense(a, b), x, w))} == {same[0].hash}
+    assert tw.Task.parse(DENSE.replace("const(f32[3072,768])", "f32[3072,768]")) != same[0]
+
+
+def test_hashes_are_those_of_released_logs(golden):
+    workloads = [DENSE, "topk(f32[64,32000], k=50)", "nn.softmax(f16[3,5])", "nn.conv2d_nchw(f32[1,3,9,9], f32[4,3,3,3], padding=1)"]
+    golden("hashes.txt", "\n".join(f"{tw.Task.parse(workload).hash} {workload}" for workload in workloads))
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        "add(f32[], -inf)",
+        "concatenate([f32[2], exp(f32[3])])",
+        "cast(topk(f32[9], k=2)[1], 'int8')",
+        "sparse.csrmv(sparse.CSR(f32[5], i32[5], i32[4], [3, 7]), f32[7])",
+        "strided_slice(u8[9,4], [None, 1], [-2], strides=[2])",
+        "arange(5, dtype='int64')",
+    ],
+)
+def test_text_and_graph_both_rebuild_a_task(workload):
+    task = tw.Task.parse(workload)
+    assert (str(task), task.is_rebuilt_by_text) == (workload, True)
+    assert tw.Task.restore(workload, json.loads(json.dumps(task.document))) == task
+
+
+def test_what_text_cannot_rebuild():
+    x = tw.placeholder(4)
+    assert not tw.Task(lambda x: x + 1, x).is_rebuilt_by_text
+    twice = tw.Task(ops.add, x, x)
+    assert (len(twice.signature.inputs), twice.is_rebuilt_by_text) == (1, False)
+
+
+@pytest.mark.parametrize(
+    ("workload", "message"),
+    [
+        ("nn.dnese(f32[2,2], f32[2,2])", "did you mean 'nn.dense'"),
+        ("dense(f32[2,2], f32[2,2])", "did you mean 'nn.dense'"),
+        ("exp(flaot32[2])", "did you mean 'float32'"),
+        ("sum(f32[2], axes=0)", "did you mean 'axis'"),
+        ("exp(f32[2]", "never closed"),
+        ("exp()", "missing a required argument"),
+        ("f32[2]", "is a call"),
+        ("exp(f32[-2])", "negative extent"),
+        ("exp(f32[2.5])", "sequence of integers"),
+        ("exp(f32[2] + 1)", "cannot have the BinOp"),
+        ("__import__('os').system('true')", "cannot have the Call"),
+        ("const(3)", "one tensor type"),
+        (f"exp(f32[{'1,' * 25}])", "the limit is 24"),
+        ("exp(f32[99999999999,99999999999])", "any memory"),
+        ("exp(" * 150 + "f32[2]" + ")" * 150, "100 levels"),
+        ("exp(" * 5000 + "f32[2]" + ")" * 5000, "nested"),
+        ("x" * 200_000, "100,000 characters"),
+    ],
+    ids=lambda text: text[:40],
+)
+def test_bad_workloads(workload, message):
+    with pytest.raises(tw.InputError, match=message):
+        tw.Task.parse(workload)
+
+
+def test_a_suite_saved_on_windows(tmp_path):
+    path = tmp_path / "suite.txt"
+    path.write_bytes(b"\xef\xbb\xbfexp(f32[2])  # first\r\n\r\n# none\r\n\xef\xbb\xbf\tlog(f32[2])")
+    assert list(read_suite(path)) == [(1, "exp(f32[2])"), (4, "log(f32[2])")]

@@ -1,0 +1,57 @@
+"""Small logs that hold only the winners, and the differences between two logs."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tunewright.compiler.errors import InputError
+from tunewright.tuner.logs.best import Standings
+from tunewright.tuner.logs.files import read_log, write_log
+from tunewright.tuner.logs.record import Record
+
+
+class Change(NamedTuple):
+    old: Record | None
+    new: Record | None
+
+    @property
+    def knobs(self) -> dict[str, tuple[Any, Any]]:
+        """Those that differ. None stands for one that a config does not have."""
+        if not (self.old and self.new):
+            return {}
+        before, after = self.old.config, self.new.config
+        return {name: (before.get(name), after.get(name)) for name in before | after if before.get(name) != after.get(name)}
+
+
+def summary(standings: Standings) -> list[Record]:
+    """Each best record, and the default that was timed beside it."""
+    return [
+        record
+        for standing in standings
+        if standing.best
+        for record in (standing.best, *[standing.default] * (not standing.best.is_default))
+        if record
+    ]
+
+
+def write_summary(standings: Standings, sources: Sequence[Path], out: Path) -> int:
+    """Refuses to replace a file that holds trials which would be lost."""
+    records = summary(standings)
+    if out.exists():
+        is_source = any(out.samefile(source) for source in sources)
+        kept = records if is_source else summary(Standings.read([out]))
+        if any(record not in kept for record in read_log(out)):
+            raise InputError(f"writing {out} would drop trials that it holds; choose another file")
+    write_log(out, records)
+    return len(records)
+
+
+def changes(old: Standings, new: Standings) -> Iterator[Change]:
+    """Records are matched by task, or by workload where a definition has changed."""
+    unmatched = {(record.task, record.target): record for record in old.winners()}
+    winners = new.winners()
+    exact = [unmatched.pop((record.task, record.target), None) for record in winners]
+    for before, record in zip(exact, winners):
+        alike = (key for key, other in unmatched.items() if (other.workload, other.target) == (record.workload, record.target))
+        yield Change(before or ((key := next(alike, None)) and unmatched.pop(key)) or None, record)
+    yield from (Change(record, None) for record in unmatched.values())

@@ -1,0 +1,98 @@
+"""Whether a log's kernels are still right, and still as fast."""
+
+import math
+import secrets
+from enum import StrEnum
+from typing import NamedTuple, Self
+
+from tunewright.compiler.errors import InputError
+from tunewright.compiler.target import Device
+from tunewright.compiler.targets import target_for
+from tunewright.tuner.logs.record import Record
+from tunewright.tuner.measuring.calibration import STREAMED_BYTES
+from tunewright.tuner.measuring.local import LocalMeasurer
+from tunewright.tuner.measuring.measurer import Candidate
+from tunewright.tuner.measuring.messages import Recipe, Round
+from tunewright.tuner.task import Task
+from tunewright.tuner.tuning import job_for
+
+DEFAULT_TOLERANCE = 0.25
+
+_ATTEMPTS = (0.15, 0.4, 1.0)  # in seconds: an alarm needs all of them to be slow
+_BUSY = 0.1
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    WRONG = "wrong"
+    SLOWER = "slower"
+    STALE = "stale"
+    OTHER_DEVICE = "other device"
+
+    @property
+    def is_failure(self) -> bool:
+        return self not in (Verdict.OK, Verdict.OTHER_DEVICE)
+
+
+class Finding(NamedTuple):
+    record: Record
+    verdict: Verdict
+    detail: str = ""
+    seconds: float | None = None
+    allowance: float = 1.0  # how much slower the machine was than when the record was made
+
+
+class Checker:
+    def __init__(self, tolerance: float | None = DEFAULT_TOLERANCE) -> None:
+        """With no tolerance, times are not judged."""
+        if tolerance is not None and not 0 <= tolerance < math.inf:
+            raise InputError(f"the tolerance must not be negative, and is {tolerance:%}")
+        self._tolerance = tolerance
+        self._measurers: dict[Device, LocalMeasurer] = {}
+
+    def check(self, record: Record) -> Finding:
+        if not (target := target_for(record.target)):
+            return Finding(record, Verdict.OTHER_DEVICE, f"tuned on {record.target}")
+        try:
+            task = record.current_task()
+            schedule = task.schedule(record.config, target)
+            if missing := task.space(target).checked(record.config).keys() - record.config.keys():
+                raise InputError(f"the knob {min(missing)} is new")
+        except InputError as error:
+            return Finding(record, Verdict.STALE, str(error))
+        if record.target not in self._measurers:
+            self._measurers[record.target] = LocalMeasurer(target, workers=1)
+        job = job_for(task, secrets.randbits(32), record.cache)
+        candidates = [Candidate(record.config, Recipe.of(schedule))]
+        for seconds in _ATTEMPTS if self._tolerance is not None else [0.0]:
+            result = self._measurers[record.target].compare(job, candidates, seconds, record.time)
+            (outcome,) = result.outcomes
+            if outcome.seconds is None:
+                return Finding(record, Verdict.WRONG, f"{outcome.status}: {outcome.detail}".removeprefix("wrong: "))
+            allowance = _allowance(record, task, result)
+            if self._tolerance is None or outcome.seconds <= record.time * allowance * (1 + self._tolerance):
+                return Finding(record, Verdict.OK, "the machine was busy" * (result.busy > _BUSY), outcome.seconds, allowance)
+        detail = f"{outcome.seconds / record.time / allowance:.2f}x the logged time, allowing for the machine"
+        return Finding(record, Verdict.SLOWER, detail, outcome.seconds, allowance)
+
+    def close(self) -> None:
+        for measurer in self._measurers.values():
+            measurer.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _allowance(record: Record, task: Task, now: Round) -> float:
+    """Each calibration kernel counts as far as this kernel is bound by what it measures."""
+    # Other programs take our CPUs, and also hold up the threads that wait for those.
+    crowding = 1 / (1 - min(now.busy, 0.7)) ** 2 if now.busy > _BUSY else 1.0
+    then = record.calibration or {}
+    if not all(then.get(name, 0) > 0 for name in now.calibration):
+        return crowding
+    streaming = min(task.signature.nbytes / STREAMED_BYTES * then["memory"] / record.time, 1)
+    compute, memory = (now.calibration[name] / then[name] for name in ("compute", "memory"))
+    return max(compute, compute * (1 - streaming) + memory * streaming, crowding)
