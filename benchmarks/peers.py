@@ -44,7 +44,9 @@ NUMPY = {
     "nn.dense": lambda data, weight, out_dtype, **_: np.matmul(data, weight.T, dtype=out_dtype),
     "nn.batch_matmul": lambda x, y: x @ y.swapaxes(1, 2),
     "nn.relu": lambda x: np.maximum(x, 0, out=x),  # here it always follows another operator
-    "nn.scale_shift_nchw": lambda x, scale, shift: (x * scale[:, None, None]).__iadd__(shift[:, None, None]),
+    "nn.scale_shift_nchw": lambda x, scale, shift: (x * scale[:, None, None]).__iadd__(
+        shift[:, None, None]
+    ),
     "multiply": lambda lhs, rhs: np.multiply(lhs, rhs, out=lhs),
     "tanh": lambda x: np.tanh(x),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
@@ -58,14 +60,20 @@ NUMPY = {
     "argsort": lambda data, **_: np.argsort(data),  # its fastest sort, which is not stable
 }
 TORCH = {
-    "nn.dense": lambda data, weight, out_dtype, **_: torch._int_mm(data, weight.T) if out_dtype else F.linear(data, weight),
+    "nn.dense": lambda data, weight, out_dtype, **_: (
+        torch._int_mm(data, weight.T) if out_dtype else F.linear(data, weight)
+    ),
     "nn.batch_matmul": lambda x, y: torch.bmm(x, y.transpose(1, 2)),
     "nn.conv2d_nchw": convolution(F.conv2d),
     "nn.depthwise_conv2d_nchw": convolution(F.conv2d),
     "nn.conv3d_ncdhw": convolution(F.conv3d),
-    "nn.conv3d_transpose_ncdhw": lambda data, weight, strides, padding, **_: F.conv_transpose3d(data, weight, None, strides, padding),
+    "nn.conv3d_transpose_ncdhw": lambda data, weight, strides, padding, **_: F.conv_transpose3d(
+        data, weight, None, strides, padding
+    ),
     "nn.relu": lambda x: x.relu_(),
-    "nn.scale_shift_nchw": lambda x, scale, shift: torch.addcmul(shift[:, None, None], x, scale[:, None, None]),
+    "nn.scale_shift_nchw": lambda x, scale, shift: torch.addcmul(
+        shift[:, None, None], x, scale[:, None, None]
+    ),
     "multiply": lambda lhs, rhs: lhs.mul_(rhs),
     "tanh": lambda x: x.tanh(),
     "sigmoid": lambda x: x.sigmoid(),
@@ -92,7 +100,11 @@ class OnnxGraph:
             self.initializers.append(numpy_helper.from_array(np.asarray(array), name))
         else:
             self.feeds[name] = array
-            self.inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape))
+            self.inputs.append(
+                helper.make_tensor_value_info(
+                    name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
+                )
+            )
         return name, np.shape(array)
 
     def node(self, kind, *values, results=1, **attributes):
@@ -102,7 +114,11 @@ class OnnxGraph:
 
     def conv(self, data, weight, stride=1, padding=0, dilation=1, strides=None, **_):
         rank = len(weight[1]) - 2
-        geometry = {"strides": [strides or stride] * rank, "pads": [padding] * 2 * rank, "dilations": [dilation] * rank}
+        geometry = {
+            "strides": [strides or stride] * rank,
+            "pads": [padding] * 2 * rank,
+            "dilations": [dilation] * rank,
+        }
         if strides:
             return self.node("ConvTranspose", data, weight, **geometry)
         return self.node("Conv", data, weight, group=data[1][1] // weight[1][1], **geometry)
@@ -124,7 +140,15 @@ class OnnxGraph:
     def operators(self):
         node = self.node
         return {
-            **dict.fromkeys(["nn.conv2d_nchw", "nn.depthwise_conv2d_nchw", "nn.conv3d_ncdhw", "nn.conv3d_transpose_ncdhw"], self.conv),
+            **dict.fromkeys(
+                [
+                    "nn.conv2d_nchw",
+                    "nn.depthwise_conv2d_nchw",
+                    "nn.conv3d_ncdhw",
+                    "nn.conv3d_transpose_ncdhw",
+                ],
+                self.conv,
+            ),
             "nn.dense": self.dense,
             "nn.batch_matmul": lambda x, y: node("MatMul", x, node("Transpose", y, perm=[0, 2, 1])),
             "nn.relu": lambda x: node("Relu", x),
@@ -134,7 +158,9 @@ class OnnxGraph:
             "sigmoid": lambda x: node("Sigmoid", x),
             "nn.softmax": lambda x, axis: node("Softmax", x, axis=axis),
             "nn.log_softmax": lambda x, axis: node("LogSoftmax", x, axis=axis),
-            "sum": lambda data, axis, keepdims: node("ReduceSum", data, self.leaf([axis], True), keepdims=0),
+            "sum": lambda data, axis, keepdims: node(
+                "ReduceSum", data, self.leaf([axis], True), keepdims=0
+            ),
             "argmax": lambda data, axis, keepdims: node("ArgMax", data, axis=axis, keepdims=0),
             "transpose": lambda a, axes: node("Transpose", a),
             "floor_mod": lambda lhs, rhs: node("Mod", lhs, rhs),
@@ -146,8 +172,12 @@ class OnnxGraph:
         results = result if isinstance(result[0], tuple) else [result]
         outputs = [helper.make_empty_tensor_value_info(name) for name, _ in results]
         graph = helper.make_graph(self.nodes, "workload", self.inputs, outputs, self.initializers)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", ONNX_OPSET)], ir_version=10)
-        return functools.partial(onnx_session(model.SerializeToString(), threads).run, None, self.feeds)
+        model = helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", ONNX_OPSET)], ir_version=10
+        )
+        return functools.partial(
+            onnx_session(model.SerializeToString(), threads).run, None, self.feeds
+        )
 
 
 def onnx_session(model, threads):
@@ -161,10 +191,18 @@ def staged(call, operators, leaves):
     """The call as a function of nothing, with all the looking up done now."""
     call.bound.apply_defaults()
     arguments = dict(call.bound.arguments)
-    inner = {name: staged(value, operators, leaves) for name, value in arguments.items() if isinstance(value, Call)}
-    arguments |= {name: leaves[value.buffer] for name, value in arguments.items() if isinstance(value, Tensor)}
+    inner = {
+        name: staged(value, operators, leaves)
+        for name, value in arguments.items()
+        if isinstance(value, Call)
+    }
+    arguments |= {
+        name: leaves[value.buffer] for name, value in arguments.items() if isinstance(value, Tensor)
+    }
     function = functools.partial(operators[call.name], **arguments)
-    return (lambda: function(**{name: step() for name, step in inner.items()})) if inner else function
+    return (
+        (lambda: function(**{name: step() for name, step in inner.items()})) if inner else function
+    )
 
 
 def peers(workload, arrays, threads):
@@ -176,7 +214,9 @@ def peers(workload, arrays, threads):
     found, graph = {}, OnnxGraph()
     if NUMPY.keys() >= set(call.names()):
         found["NumPy"] = staged(call, NUMPY, leaves)
-    found["PyTorch"] = staged(call, TORCH, {buffer: torch.from_numpy(x) for buffer, x in leaves.items()})
+    found["PyTorch"] = staged(
+        call, TORCH, {buffer: torch.from_numpy(x) for buffer, x in leaves.items()}
+    )
     values = {buffer: graph.leaf(array, buffer.const) for buffer, array in leaves.items()}
     found["ONNX Runtime"] = graph.session(staged(call, graph.operators, values)(), threads)
     return found

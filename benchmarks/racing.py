@@ -30,7 +30,9 @@ def bound_call(kernel, arrays):
 def retimed(task, configs, rounds=5):
     """The seconds of each config, side by side."""
     arrays, distinct = inputs_of(task), {str(config): config for config in configs}
-    sides = {key: bound_call(tw.build(task, config=config), arrays) for key, config in distinct.items()}
+    sides = {
+        key: bound_call(tw.build(task, config=config), arrays) for key, config in distinct.items()
+    }
     times = race(sides, rounds, turn=0.012, pauses=False)
     return [times[str(config)] for config in configs]
 

@@ -19,9 +19,13 @@ OUTSIDE_THE_MEAN = ["nn.dense(i8[128,768], const(i8[3072,768]), out_dtype='int32
 
 
 def check(workload, ours, theirs, arrays):
-    ours, theirs = ([np.asarray(x) for x in (r if isinstance(r, list | tuple) else [r])] for r in (ours, theirs))
+    ours, theirs = (
+        [np.asarray(x) for x in (r if isinstance(r, list | tuple) else [r])] for r in (ours, theirs)
+    )
     if workload.startswith(("argsort", "topk")):  # the peers break ties another way
-        ours[-1], theirs[-1] = (np.take_along_axis(arrays[0], side[-1], -1) for side in (ours, theirs))
+        ours[-1], theirs[-1] = (
+            np.take_along_axis(arrays[0], side[-1], -1) for side in (ours, theirs)
+        )
     for a, b in zip(ours, theirs, strict=True):
         error = np.linalg.norm((a.astype("d") - b).ravel()) / np.linalg.norm(b.astype("d").ravel())
         assert error <= (1e-5 if a.dtype.kind == "f" else 0), f"{workload} is off by {error}"
@@ -32,16 +36,25 @@ def measure(workload, rounds):
     kernel, arrays = tw.build(task), inputs_of(task)
     if workload.startswith("floor_mod"):
         arrays[1][arrays[1] == 0] = 1  # the peers trap
-    sides = {"tunewright": bound_call(kernel, arrays), **peers(workload, arrays, kernel.target.threads)}
+    sides = {
+        "tunewright": bound_call(kernel, arrays),
+        **peers(workload, arrays, kernel.target.threads),
+    }
     check(workload, sides["tunewright"](), sides["PyTorch"](), arrays)
     times = race(sides, rounds)
     ours = times.pop("tunewright")
     peer = min(times, key=times.get)
     # The memory ceiling is a plain copy of as many bytes, so that it comes from the same cache.
-    gauges = {"arithmetic": probes(kernel.target)["compute"], "memory": streaming(kernel.target, task.signature.nbytes)}
+    gauges = {
+        "arithmetic": probes(kernel.target)["compute"],
+        "memory": streaming(kernel.target, task.signature.nbytes),
+    }
     wait_for_quiet()
     needs = {"arithmetic": task.graph.operations, "memory": task.signature.nbytes}
-    floors = {name: needs[name] / gauge.work * min(gauge.timer(1) for _ in range(40)) for name, gauge in gauges.items()}
+    floors = {
+        name: needs[name] / gauge.work * min(gauge.timer(1) for _ in range(40))
+        for name, gauge in gauges.items()
+    }
     bound = max(floors, key=floors.get)
     return {
         "workload": workload, "seconds": ours, "peer": peer, "peers": times, "ratio": times[peer] / ours,
@@ -54,13 +67,17 @@ def main():
     parser.add_argument("--suite", default=HERE / "suite.txt")
     parser.add_argument("--seconds", type=float, default=20, help="of tuning for each; 0 for none")
     parser.add_argument("--log", type=Path, help="keep the trials here")
-    parser.add_argument("--only", nargs="+", default=[""], help="the workloads that hold one of these")
+    parser.add_argument(
+        "--only", nargs="+", default=[""], help="the workloads that hold one of these"
+    )
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--json", type=Path, help="also write the rows here")
     options = parser.parse_args()
     target, rows = tw.build("abs(f32[1])").target, []
     threadpoolctl.threadpool_limits(target.threads)
-    print(f"{target.device}\n\n| Workload | tunewright | Fastest peer | Ratio | Of the ceiling |\n|---|--:|--:|--:|--:|")
+    print(
+        f"{target.device}\n\n| Workload | tunewright | Fastest peer | Ratio | Of the ceiling |\n|---|--:|--:|--:|--:|"
+    )
     with tempfile.TemporaryDirectory() as folder:
         (log := options.log or Path(folder, "trials.jsonl")).touch()
         for workload in [*suite(options.suite), *OUTSIDE_THE_MEAN]:
@@ -72,9 +89,14 @@ def main():
                     rows.append(row := measure(workload, options.rounds))
                 peer = f"{duration(row['peers'][row['peer']])} {row['peer']}"
                 share = f"{row['share']:.0%} {row['ceiling']}"
-                print(f"| `{workload}` | {duration(row['seconds'])} | {peer} | {row['ratio']:.2f}x | {share} |", flush=True)
+                print(
+                    f"| `{workload}` | {duration(row['seconds'])} | {peer} | {row['ratio']:.2f}x | {share} |",
+                    flush=True,
+                )
     if ratios := [row["ratio"] for row in rows if row["workload"] not in OUTSIDE_THE_MEAN]:
-        print(f"\nGeometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.2f}x; lowest {min(ratios):.2f}x")
+        print(
+            f"\nGeometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.2f}x; lowest {min(ratios):.2f}x"
+        )
     if options.json:
         options.json.write_text(json.dumps(rows))
 

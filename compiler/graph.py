@@ -21,15 +21,15 @@ class Formula:
     axes: tuple[Var, ...]
     body: Expr
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.buffer.name
 
-    @property
+    @cached_property
     def outputs(self) -> tuple[Buffer, ...]:
         return (self.buffer,)
 
-    @property
+    @cached_property
     def reads(self) -> frozenset[Buffer]:
         return self.body.buffers
 
@@ -41,7 +41,7 @@ class Formula:
     def reduction(self) -> Expr | None:
         return next((expr for expr in walk(self.body) if expr.op is Op.REDUCE), None)
 
-    @property
+    @cached_property
     def reduce_axes(self) -> tuple[Var, ...]:
         return self.reduction.attr.axes if self.reduction else ()
 
@@ -185,4 +185,8 @@ def _arithmetic(*roots: Expr) -> int:
     free = (Op.LOAD, Op.REDUCE)
     visited = walk(*roots, into=lambda expr: expr.op not in free)
     moves = (*free, Op.CAST)
-    return sum(1 for e in visited if e.buffers and e.op not in moves and (e.op is not Op.SELECT or e.args[0].buffers))
+    return sum(
+        1
+        for e in visited
+        if e.buffers and e.op not in moves and (e.op is not Op.SELECT or e.args[0].buffers)
+    )

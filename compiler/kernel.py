@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ import numpy as np
 from tunewright.compiler.dtypes import Array
 from tunewright.compiler.errors import ArgumentTypeError, InputError
 from tunewright.compiler.saved import Provenance, Saved
-from tunewright.compiler.targets import as_target
 from tunewright.compiler.signature import Parameter, Signature
 from tunewright.compiler.target import Binary, Entry, Executable, Target
+from tunewright.compiler.targets import as_target
 
 
 @dataclass(eq=False, repr=False, slots=True)

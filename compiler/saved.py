@@ -39,7 +39,11 @@ class Saved(NamedTuple):
     def read(path: Path) -> "Saved":
         with path.open("rb") as file:
             if (header := file.read(len(_HEADER))) != _HEADER:
-                problem = "was saved by another release" if header.startswith(_MAGIC) else "is not a saved kernel"
+                problem = (
+                    "was saved by another release"
+                    if header.startswith(_MAGIC)
+                    else "is not a saved kernel"
+                )
                 raise InputError(f"{path} {problem}")
             checksum, body = file.read(_CHECKSUM_BYTES), file.read()
         if hashlib.sha256(body).digest() != checksum:

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from tunewright.compiler.cpu import host
 from tunewright.compiler.cpu.target import CpuTarget
 from tunewright.compiler.errors import ArgumentTypeError, InputError, unknown_name
 from tunewright.compiler.schedule.loop_steps import MAX_THREADS
 from tunewright.compiler.target import Device, Target
-from tunewright.compiler.cpu import host
 
 
 def target_for(device: Device) -> Target | None:

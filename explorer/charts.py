@@ -22,7 +22,9 @@ def best_so_far(times: Sequence[float], width: int, height: int) -> RenderableTy
         return Text("\n" * (height - 1))
     green = Color.parse("green")
     speeds = [1 / best for best in bests]
-    line = Sparkline(speeds, width=width - _LABEL_WIDTH, height=height, min_color=green, max_color=green)
+    line = Sparkline(
+        speeds, width=width - _LABEL_WIDTH, height=height, min_color=green, max_color=green
+    )
     labels = [words.duration(bests[-1]), *[""] * (height - 2), words.duration(bests[0])]
     chart = Table.grid(padding=(0, 1))
     chart.add_column(width=_LABEL_WIDTH - 1, justify="right", style="dim")

@@ -21,30 +21,48 @@ app = typer.Typer(
 Logs = Annotated[list[Path], Argument(metavar="LOG...", show_default=False)]
 Log = Annotated[Path | None, Option(metavar="FILE", help="[default: tuning_logs/<device>.jsonl]")]
 TargetName = Annotated[
-    str | None, Option(metavar="T", help="cpu, cuda or cuda-sim, as in cpu:avx2,threads=4  [default: cpu]")
+    str | None,
+    Option(metavar="T", help="cpu, cuda or cuda-sim, as in cpu:avx2,threads=4  [default: cpu]"),
 ]
 Imports = Annotated[
-    list[Path] | None, Option("--import", metavar="FILE.py", help="Run a file, and let workloads name its functions.")
+    list[Path] | None,
+    Option("--import", metavar="FILE.py", help="Run a file, and let workloads name its functions."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object a line, for scripts.")]
 
 
 @app.command()
 def tune(
-    workloads: Annotated[list[str] | None, Argument(metavar="WORKLOAD...", show_default=False)] = None,
-    suite: Annotated[list[Path] | None, Option(metavar="FILE", help="Workloads, one a line.")] = None,
-    seconds: Annotated[float | None, Option(metavar="S", help="For each workload.  [default: 10]")] = None,
+    workloads: Annotated[
+        list[str] | None, Argument(metavar="WORKLOAD...", show_default=False)
+    ] = None,
+    suite: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Workloads, one a line.")
+    ] = None,
+    seconds: Annotated[
+        float | None, Option(metavar="S", help="For each workload.  [default: 10]")
+    ] = None,
     trials: Annotated[int | None, Option(metavar="N", help="For each workload.")] = None,
-    total_seconds: Annotated[float | None, Option(metavar="S", help="For all, spent where most can be won.")] = None,
+    total_seconds: Annotated[
+        float | None, Option(metavar="S", help="For all, spent where most can be won.")
+    ] = None,
     log: Log = None,
     target: TargetName = None,
     strategy: Annotated[str, Option(metavar="xgboost|random|grid")] = "xgboost",
     seed: Annotated[int, Option(metavar="N")] = 0,
-    cache: Annotated[str, Option(metavar="warm|cold", help="Whether inputs are in cache when timed.")] = "warm",
+    cache: Annotated[
+        str, Option(metavar="warm|cold", help="Whether inputs are in cache when timed.")
+    ] = "warm",
     timeout: Annotated[float | None, Option(metavar="S", help="For one candidate's runs.")] = None,
-    cluster: Annotated[str | None, Option(metavar="tcp://HOST:PORT", help="Measure on a Dask cluster.")] = None,
-    device: Annotated[str | None, Option(metavar="NAME", help="Which of a cluster's kinds of device.")] = None,
-    shape: Annotated[list[str] | None, Option(metavar="INPUT=1,3,224,224", help="Fix a model's dynamic axes.")] = None,
+    cluster: Annotated[
+        str | None, Option(metavar="tcp://HOST:PORT", help="Measure on a Dask cluster.")
+    ] = None,
+    device: Annotated[
+        str | None, Option(metavar="NAME", help="Which of a cluster's kinds of device.")
+    ] = None,
+    shape: Annotated[
+        list[str] | None, Option(metavar="INPUT=1,3,224,224", help="Fix a model's dynamic axes.")
+    ] = None,
     imports: Imports = None,
     json: Json = False,
 ) -> None:
@@ -53,7 +71,9 @@ def tune(
     from tunewright.tuner.tuning import Options
 
     _import(imports)
-    options = Options(seconds, trials, total_seconds, log, target, strategy, seed, cache, timeout, cluster, device)
+    options = Options(
+        seconds, trials, total_seconds, log, target, strategy, seed, cache, timeout, cluster, device
+    )
     raise typer.Exit(command.run(workloads or [], suite or [], shape or [], options, json))
 
 
@@ -74,7 +94,9 @@ def explore(
 @app.command()
 def best(
     logs: Logs,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Write them as a small, sorted log.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write them as a small, sorted log.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Show the best record of each workload on each device."""
@@ -94,7 +116,9 @@ def diff(old: Path, new: Path, json: Json = False) -> None:
 @app.command()
 def check(
     logs: Logs,
-    tolerance: Annotated[str, Option(metavar="PERCENT", help="How much slower is too slow.")] = "25%",
+    tolerance: Annotated[
+        str, Option(metavar="PERCENT", help="How much slower is too slow.")
+    ] = "25%",
     imports: Imports = None,
     json: Json = False,
 ) -> None:
@@ -108,10 +132,16 @@ def check(
 @app.command()
 def export(
     out: Annotated[Path, Option(metavar="DIR", help="Where the files go.")],
-    workloads: Annotated[list[str] | None, Argument(metavar="[WORKLOAD...]", show_default=False)] = None,
-    log: Annotated[list[Path] | None, Option(metavar="FILE", help="With no workload, all of it is exported.")] = None,
+    workloads: Annotated[
+        list[str] | None, Argument(metavar="[WORKLOAD...]", show_default=False)
+    ] = None,
+    log: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="With no workload, all of it is exported.")
+    ] = None,
     target: TargetName = None,
-    name: Annotated[str, Option("--name", metavar="NAME", help="The C function becomes tw_NAME.")] = "",
+    name: Annotated[
+        str, Option("--name", metavar="NAME", help="The C function becomes tw_NAME.")
+    ] = "",
     imports: Imports = None,
 ) -> None:
     """Write kernels as object files and C headers, or as PTX."""
@@ -123,7 +153,9 @@ def export(
 
 @app.command()
 def ops(
-    pattern: Annotated[str, Argument(metavar="[TEXT]", help="Only names that hold this.", show_default=False)] = "",
+    pattern: Annotated[
+        str, Argument(metavar="[TEXT]", help="Only names that hold this.", show_default=False)
+    ] = "",
     imports: Imports = None,
     json: Json = False,
 ) -> None:
@@ -144,7 +176,12 @@ def main() -> None:
         app()
     except (InputError, TuningError, OSError) as error:
         is_bad_path = isinstance(error, OSError) and error.filename is not None
-        complain("error", f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and is_bad_path else error)
+        complain(
+            "error",
+            f"{error.filename}: {error.strerror}"
+            if isinstance(error, OSError) and is_bad_path
+            else error,
+        )
         sys.exit(2 if isinstance(error, InputError) or is_bad_path else 1)
 
 

@@ -32,7 +32,9 @@ class LiveProgress(Progress):
         self._searches: list[Search] = []
         self._start = time.monotonic()
         self._drawn = -math.inf
-        self._live = Live(console=console(), auto_refresh=False, transient=True, redirect_stdout=False)
+        self._live = Live(
+            console=console(), auto_refresh=False, transient=True, redirect_stdout=False
+        )
 
     def show(self, search: Search, record: Record | None) -> None:
         if search not in self._searches:
@@ -55,13 +57,28 @@ class LiveProgress(Progress):
         rows.add_row("progress", ProgressBar(1, self._done(search), width=width - 16))
         rows.add_row("", Text("timing the finalists again, in turns" if is_final else pace))
         rows.add_row("best", Text(self._speed(search), "bold green"))
-        rows.add_row("failures", Text(", ".join(f"{n} {status}" for status, n in search.failures.items()) or "none"))
+        rows.add_row(
+            "failures",
+            Text(", ".join(f"{n} {status}" for status, n in search.failures.items()) or "none"),
+        )
         for worker, counts in sorted(search.by_worker.items()):
-            rows.add_row("worker", Text(literal(f"{worker}: {', '.join(f'{n} {status}' for status, n in counts.items())}")))
+            rows.add_row(
+                "worker",
+                Text(
+                    literal(
+                        f"{worker}: {', '.join(f'{n} {status}' for status, n in counts.items())}"
+                    )
+                ),
+            )
         chart = best_so_far([seconds for _, seconds in search.history], width - 4, 5)
         place = f"{self._searches.index(search) + 1} of {self._tasks}, " * (self._tasks > 1)
         body = Group(Text(literal(search.task), "bold"), rows, chart)
-        return Panel(body, title=Text(literal(f"{place}{search.journal.target.device}")), title_align="left", width=width)
+        return Panel(
+            body,
+            title=Text(literal(f"{place}{search.journal.target.device}")),
+            title_align="left",
+            width=width,
+        )
 
     def _done(self, search: Search) -> float:
         options = self._options

@@ -30,5 +30,9 @@ class PlainProgress(Progress):
         if search is not self._search:
             self._search = search
             say(f"tuning {search.task} on {search.journal.target.device}")
-        news = words.duration(record.time) if record.time < math.inf else f"{record.status}: {record.detail}"
+        news = (
+            words.duration(record.time)
+            if record.time < math.inf
+            else f"{record.status}: {record.detail}"
+        )
         say(f"  {search.elapsed:5.1f} s  trial {search.trials}: {news}")

@@ -17,12 +17,20 @@ from tunewright.tuner.regression import Checker, Verdict
 def collect(session: pytest.Session, logs: list[Path]) -> Iterator[pytest.Item]:
     config = session.config
     try:
-        checker = Checker(share(config.getoption("tuned_tolerance")) if config.getoption("tuned_timing") else None)
+        checker = Checker(
+            share(config.getoption("tuned_tolerance")) if config.getoption("tuned_timing") else None
+        )
         config.add_cleanup(checker.close)
-        for log in (file for given in logs for file in (sorted(given.glob("*.jsonl")) if given.is_dir() else [given])):
+        for log in (
+            file
+            for given in logs
+            for file in (sorted(given.glob("*.jsonl")) if given.is_dir() else [given])
+        ):
             parent = _Log.from_parent(session, path=log.resolve())
             for record in Standings.read([log]).winners():
-                item = _Workload.from_parent(parent, name=literal(record.workload), record=record, checker=checker)
+                item = _Workload.from_parent(
+                    parent, name=literal(record.workload), record=record, checker=checker
+                )
                 session.ihook.pytest_itemcollected(item=item)
                 yield item
     except InputError as error:

@@ -7,9 +7,19 @@ import pytest
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("tunewright")
-    group.addoption("--tuned-log", action="append", type=Path, metavar="FILE", help="test the best records of a log, or of each log in a folder")
-    group.addoption("--tuned-timing", action="store_true", help="also fail a kernel that has become slower")
-    group.addoption("--tuned-tolerance", default="25%", metavar="PERCENT", help="how much slower is too slow")
+    group.addoption(
+        "--tuned-log",
+        action="append",
+        type=Path,
+        metavar="FILE",
+        help="test the best records of a log, or of each log in a folder",
+    )
+    group.addoption(
+        "--tuned-timing", action="store_true", help="also fail a kernel that has become slower"
+    )
+    group.addoption(
+        "--tuned-tolerance", default="25%", metavar="PERCENT", help="how much slower is too slow"
+    )
 
 
 @pytest.hookimpl(tryfirst=True)  # before -k and -m choose among the items

@@ -13,17 +13,26 @@ _OPERATIONS_PER_BYTE = 2  # above which a task is told in GFLOP/s
 def duration(seconds: float | None) -> str:
     if seconds is None or not 0 < seconds < float("inf"):
         return "-"
-    scale, unit = next((pair for pair in ((1, "s"), (1e-3, "ms"), (1e-6, "µs")) if seconds >= pair[0] * 0.9995), (1e-9, "ns"))
+    scale, unit = next(
+        (pair for pair in ((1, "s"), (1e-3, "ms"), (1e-6, "µs")) if seconds >= pair[0] * 0.9995),
+        (1e-9, "ns"),
+    )
     return f"{figure(seconds / scale)} {unit}"
 
 
 def figure(value: float) -> str:
-    return f"{value:.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
+    return (
+        f"{value:.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
+    )
 
 
 def size(count: float) -> str:
-    scale, unit = next(((2**n, f"{p}iB") for n, p in ((30, "G"), (20, "M"), (10, "K")) if count >= 2**n), (1, "B"))
-    return f"{count / scale:.4g} {unit}" if count % scale == 0 else f"{figure(count / scale)} {unit}"
+    scale, unit = next(
+        ((2**n, f"{p}iB") for n, p in ((30, "G"), (20, "M"), (10, "K")) if count >= 2**n), (1, "B")
+    )
+    return (
+        f"{count / scale:.4g} {unit}" if count % scale == 0 else f"{figure(count / scale)} {unit}"
+    )
 
 
 def ratio(value: float | None) -> str:
@@ -44,4 +53,7 @@ def setting(value: Any) -> str:
 
 
 def settings(config: Mapping[str, Any]) -> str:
-    return ", ".join(f"{literal(name)}={setting(value)}" for name, value in config.items()) or "no knobs"
+    return (
+        ", ".join(f"{literal(name)}={setting(value)}" for name, value in config.items())
+        or "no knobs"
+    )

@@ -1,6 +1,5 @@
 """Operators led by the values of an index tensor. None reads outside a buffer, whatever it holds."""
 
-import math
 from collections.abc import Sequence
 
 from tunewright.compiler.dtypes import I64, U64

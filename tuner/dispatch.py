@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from tunewright.compiler.errors import ArgumentTypeError
 from tunewright.compiler.kernel import Kernel
-from tunewright.compiler.saved import Provenance
 from tunewright.compiler.knobs import Config
+from tunewright.compiler.saved import Provenance
 from tunewright.compiler.schedule import Schedule
 from tunewright.compiler.signature import Signature
 from tunewright.compiler.target import Target

@@ -16,12 +16,16 @@ _PREFIX = "tw_"  # keeps a symbol apart from C's keywords and from the runtime's
 
 def export(task: Task, target: Target, config: Config, folder: Path, name: str = "") -> list[Path]:
     if not name:
-        operator = re.sub(r"[^A-Za-z0-9]+", "_", str(task).partition("(")[0].rpartition(".")[2]).strip("_")
+        operator = re.sub(
+            r"[^A-Za-z0-9]+", "_", str(task).partition("(")[0].rpartition(".")[2]
+        ).strip("_")
         name = f"{operator[:40]}_{task.hash[:8]}"
     if not re.fullmatch(r"[A-Za-z0-9_]{1,200}", name):
         raise InputError(f"the name {name!r} must be letters, digits and underscores")
     assert isinstance(target, CpuTarget)
-    files = cpu.export(task.schedule(config, target), task.signature, target, _PREFIX + name, str(task))
+    files = cpu.export(
+        task.schedule(config, target), task.signature, target, _PREFIX + name, str(task)
+    )
     for file, data in files.items():
         replace_atomically(folder / file, data)
     return [folder / file for file in files]

@@ -68,10 +68,22 @@ class Checker:
             result = self._measurers[record.target].compare(job, candidates, seconds, record.time)
             (outcome,) = result.outcomes
             if outcome.seconds is None:
-                return Finding(record, Verdict.WRONG, f"{outcome.status}: {outcome.detail}".removeprefix("wrong: "))
+                return Finding(
+                    record,
+                    Verdict.WRONG,
+                    f"{outcome.status}: {outcome.detail}".removeprefix("wrong: "),
+                )
             allowance = _allowance(record, task, result)
-            if self._tolerance is None or outcome.seconds <= record.time * allowance * (1 + self._tolerance):
-                return Finding(record, Verdict.OK, "the machine was busy" * (result.busy > _BUSY), outcome.seconds, allowance)
+            if self._tolerance is None or outcome.seconds <= record.time * allowance * (
+                1 + self._tolerance
+            ):
+                return Finding(
+                    record,
+                    Verdict.OK,
+                    "the machine was busy" * (result.busy > _BUSY),
+                    outcome.seconds,
+                    allowance,
+                )
         detail = f"{outcome.seconds / record.time / allowance:.2f}x the logged time, allowing for the machine"
         return Finding(record, Verdict.SLOWER, detail, outcome.seconds, allowance)
 

@@ -44,7 +44,14 @@ class Task:
             task._trace(call)
         except InputError:
             raise
-        except (ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError) as error:
+        except (
+            ArithmeticError,
+            AttributeError,
+            LookupError,
+            NameError,
+            TypeError,
+            ValueError,
+        ) as error:
             raise InputError(f"{call.name} failed on these arguments: {error!r}") from error
         return task
 

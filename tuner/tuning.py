@@ -13,12 +13,12 @@ from tunewright.compiler.kernel import as_numpy
 from tunewright.compiler.knobs import Config
 from tunewright.compiler.target import Target
 from tunewright.compiler.targets import as_target
+from tunewright.tuner.errors import TuningError
 from tunewright.tuner.journal import Archive, Journal
 from tunewright.tuner.logs.files import PathLike, default_log
 from tunewright.tuner.logs.record import Record
 from tunewright.tuner.measuring.local import LocalMeasurer
 from tunewright.tuner.measuring.measurer import Measurer
-from tunewright.tuner.errors import TuningError
 from tunewright.tuner.measuring.messages import Job
 from tunewright.tuner.search import Budget, Result, Search
 from tunewright.tuner.strategies import STRATEGIES
@@ -177,7 +177,8 @@ def tune(
         seed,
         cache,
         timeout,
-        cluster, device,
+        cluster,
+        device,
         fixed or {},
         inputs,
     )

@@ -5,45 +5,46 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tunewright import ops as ops
-    from tunewright.compiler.errors import InputError as InputError
-    from tunewright.compiler.errors import ScheduleError as ScheduleError
-    from tunewright.compiler.kernel import Kernel as Kernel
-    from tunewright.compiler.kernel import load as load
-    from tunewright.compiler.knobs import Knobs as Knobs
-    from tunewright.compiler.knobs import Space as Space
-    from tunewright.compiler.language.reductions import argmax as argmax
-    from tunewright.compiler.language.reductions import argmin as argmin
-    from tunewright.compiler.language.reductions import max as max
-    from tunewright.compiler.language.reductions import min as min
-    from tunewright.compiler.language.reductions import prod as prod
-    from tunewright.compiler.language.reductions import reduce_axis as reduce_axis
-    from tunewright.compiler.language.reductions import sum as sum
-    from tunewright.compiler.language.tensor import Scalar as Scalar
-    from tunewright.compiler.language.tensor import Tensor as Tensor
-    from tunewright.compiler.language.tensor import compute as compute
-    from tunewright.compiler.language.tensor import placeholder as placeholder
-    from tunewright.compiler.language.tensor import where as where
+    from tunewright.compiler.errors import InputError as InputError, ScheduleError as ScheduleError
+    from tunewright.compiler.kernel import Kernel as Kernel, load as load
+    from tunewright.compiler.knobs import Knobs as Knobs, Space as Space
+    from tunewright.compiler.language.reductions import (
+        argmax as argmax,
+        argmin as argmin,
+        max as max,
+        min as min,
+        prod as prod,
+        reduce_axis as reduce_axis,
+        sum as sum,
+    )
+    from tunewright.compiler.language.tensor import (
+        Scalar as Scalar,
+        Tensor as Tensor,
+        compute as compute,
+        placeholder as placeholder,
+        where as where,
+    )
     from tunewright.compiler.lowering import loop_nest as loop_nest
     from tunewright.compiler.schedule import Schedule as Schedule
-    from tunewright.ops import abs as abs
-    from tunewright.ops import cast as cast
-    from tunewright.ops import cos as cos
-    from tunewright.ops import erf as erf
-    from tunewright.ops import exp as exp
-    from tunewright.ops import log as log
-    from tunewright.ops import maximum as maximum
-    from tunewright.ops import minimum as minimum
-    from tunewright.ops import sigmoid as sigmoid
-    from tunewright.ops import sin as sin
-    from tunewright.ops import sqrt as sqrt
-    from tunewright.ops import tanh as tanh
+    from tunewright.ops import (
+        abs as abs,
+        cast as cast,
+        cos as cos,
+        erf as erf,
+        exp as exp,
+        log as log,
+        maximum as maximum,
+        minimum as minimum,
+        sigmoid as sigmoid,
+        sin as sin,
+        sqrt as sqrt,
+        tanh as tanh,
+    )
     from tunewright.ops.registry import operator as operator
     from tunewright.ops.templates.plan import template as template
-    from tunewright.tuner.dispatch import apply_best as apply_best
-    from tunewright.tuner.dispatch import build as build
+    from tunewright.tuner.dispatch import apply_best as apply_best, build as build
+    from tunewright.tuner.errors import LogWarning as LogWarning, TuningError as TuningError
     from tunewright.tuner.jit import jit as jit
-    from tunewright.tuner.errors import LogWarning as LogWarning
-    from tunewright.tuner.errors import TuningError as TuningError
     from tunewright.tuner.search import Result as Result
     from tunewright.tuner.task import Task as Task
     from tunewright.tuner.tuning import tune as tune

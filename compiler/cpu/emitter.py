@@ -103,7 +103,8 @@ class _CpuEmitter(Emitter):
         start = self._placed[buffer] = self._top
         self._top += room_for(buffer)
         self.high_water = max(self.high_water, self._top)
-        self.emit_with(buffer, accesses.advance(self.code, self._own, "i8", start), statement.body)
+        pointer = self.code.let_first("ptr", f"getelementptr i8, {self._own}, i64 {start}")
+        self.emit_with(buffer, pointer, statement.body)
         self._top = start
 
     def loop(self, loop: For) -> None:
@@ -145,6 +146,7 @@ class _CpuEmitter(Emitter):
         for number, (name, value) in enumerate(zip(names, captured)):
             slot = code.let_first("ptr", f"getelementptr i64, ptr %context, i64 {number}")
             code.entry.append(f"  {name} = load {value.type}, {slot}")
+        header = len(code.entry)
         first, *counters = (Value("i64", name) for name in names[3:])
         for var, value in zip(self._counters, counters):
             inner.bind(var, value)
@@ -153,9 +155,11 @@ class _CpuEmitter(Emitter):
         share = (
             -(-inner.high_water // _PAGE_BYTES) * _PAGE_BYTES
         )  # prefetchers stop at a page's end
-        skipped = code.let_first("i64", f"mul i64 %thread, {share}")
-        offset = code.let_first("i64", f"add {skipped}, {self._top}")
-        code.entry.append(f"  %own = getelementptr i8, {_BASES[2]}, {offset}")
+        code.entry[header:header] = [
+            f"  %skipped = mul i64 %thread, {share}",
+            f"  %offset = add i64 %skipped, {self._top}",
+            f"  %own = getelementptr i8, {_BASES[2]}, i64 %offset",
+        ]
         task = Value("ptr", f"@task{len(code.module.parts)}")
         code.finish(
             f"internal void {task.name}(ptr %context, i64 %start, i64 %stop, i64 %thread) #0"

@@ -37,7 +37,9 @@ class _Function(NamedTuple):
     remark: str
 
 
-def export(schedule: Schedule, signature: Signature, target: CpuTarget, name: str, title: str) -> dict[str, bytes]:
+def export(
+    schedule: Schedule, signature: Signature, target: CpuTarget, name: str, title: str
+) -> dict[str, bytes]:
     """The files, by their names. `name` is a C identifier."""
     program = lower(schedule, target.isa.has_fma)
     kernel, scratch_bytes = emit_program(program, target, "internal")
@@ -46,11 +48,23 @@ def export(schedule: Schedule, signature: Signature, target: CpuTarget, name: st
     everything = range(len(parameters))
     functions = [_Function("", "whole", everything, "", "Does all the work.")]
     if program.prepared.size:
-        later = [n for n in everything if n not in constants or program.arguments[n] in program.read_by_run]
+        later = [
+            n
+            for n in everything
+            if n not in constants or program.arguments[n] in program.read_by_run
+        ]
         size = f"{name.upper()}_PREPARED_BYTES"
         functions += [
-            _Function("_prepare", "prepare", constants, "void *", f"Packs the const inputs, once, into {size} bytes aligned to 64."),
-            _Function("_run", "run", later, "const void *", "The rest of the work, on what was packed."),
+            _Function(
+                "_prepare",
+                "prepare",
+                constants,
+                "void *",
+                f"Packs the const inputs, once, into {size} bytes aligned to 64.",
+            ),
+            _Function(
+                "_run", "run", later, "const void *", "The rest of the work, on what was packed."
+            ),
         ]
     wrappers = [
         _wrapper(name, f, len(parameters), scratch_bytes + program.prepared.size * (not f.prepared))
@@ -63,7 +77,9 @@ def export(schedule: Schedule, signature: Signature, target: CpuTarget, name: st
     for number, parameter in enumerate(parameters):
         plain = re.sub(r"[^A-Za-z0-9]+", "_", parameter.name).strip("_")
         names.append(unused_name(f"in_{plain}" if number < inputs else plain, names))
-    declared = [f"{'const ' * (n < inputs)}{_c_type(p)} *{names[n]}" for n, p in enumerate(parameters)]
+    declared = [
+        f"{'const ' * (n < inputs)}{_c_type(p)} *{names[n]}" for n, p in enumerate(parameters)
+    ]
     lines = [
         f"/* {_comment(title)}",
         f" * Made by tunewright for {_comment(str(target.device))}. Link with {name}.o and -pthread.",
@@ -76,7 +92,10 @@ def export(schedule: Schedule, signature: Signature, target: CpuTarget, name: st
         f"#define {name.upper()}_PREPARED_BYTES {program.prepared.size}",
     ]
     for function in functions:
-        listed = [*(declared[n] for n in function.arguments), *[f"{function.prepared}prepared"] * bool(function.prepared)]
+        listed = [
+            *(declared[n] for n in function.arguments),
+            *[f"{function.prepared}prepared"] * bool(function.prepared),
+        ]
         lines += [f"/* {function.remark} */", f"int {name}{function.suffix}({', '.join(listed)});"]
     lines.append("#ifdef __cplusplus\n}\n#endif\n#endif\n")
     return {f"{name}.o": target.machine.object_code(text), f"{name}.h": "\n".join(lines).encode()}
@@ -92,7 +111,9 @@ def _comment(text: str) -> str:
 
 
 def _wrapper(name: str, function: _Function, count: int, scratch_bytes: int) -> str:
-    parameters = [f"ptr %argument{n}" for n in function.arguments] + ["ptr %prepared"] * bool(function.prepared)
+    parameters = [f"ptr %argument{n}" for n in function.arguments] + ["ptr %prepared"] * bool(
+        function.prepared
+    )
     stores = (
         f"  %slot{n} = getelementptr ptr, ptr %arguments, i64 {n}\n  store ptr %argument{n}, ptr %slot{n}"
         for n in function.arguments
@@ -116,11 +137,16 @@ def _support_test(name: str, target: CpuTarget) -> list[str]:
     features = sorted(target.isa.features)
     if target.isa.architecture == "aarch64":
         preamble = "#include <sys/auxv.h>"
-        tests = [f"(getauxval(AT_HWCAP) >> {_HARDWARE_CAPABILITIES[feature]} & 1)" for feature in features]
+        tests = [
+            f"(getauxval(AT_HWCAP) >> {_HARDWARE_CAPABILITIES[feature]} & 1)"
+            for feature in features
+        ]
     else:
         preamble = _CPUID
         tests = [
-            f"tunewright_cpuid({_CPUID_BITS[feature]})" if feature in _CPUID_BITS else f'__builtin_cpu_supports("{feature}")'
+            f"tunewright_cpuid({_CPUID_BITS[feature]})"
+            if feature in _CPUID_BITS
+            else f'__builtin_cpu_supports("{feature}")'
             for feature in features
         ]
     joined = "\n      && ".join(tests)

@@ -7,6 +7,7 @@ anything else. Each atom has a known range, which lets divisions and comparisons
 import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from operator import attrgetter
 
 from tunewright.compiler.dtypes import BOOL, I64, wrap
 from tunewright.compiler.ir.expr import FALSE, TRUE, ZERO, Expr, Op, const, node
@@ -14,6 +15,8 @@ from tunewright.compiler.ir.expr import FALSE, TRUE, ZERO, Expr, Op, const, node
 Terms = dict[Expr, int]
 
 _SAFE_MAGNITUDE = 2**61
+# `linear` is where lowering spends most of its time.
+_AFFINE, _MOD, _serial = Op.AFFINE, Op.MOD, attrgetter("serial")
 
 
 def terms_of(expr: Expr) -> tuple[Terms, int]:
@@ -29,7 +32,7 @@ def linear(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
     """`offset` plus the sum of each expression times its factor."""
     terms: Terms = {}
     for expr, factor in parts:
-        if expr.op is Op.AFFINE:
+        if expr.op is _AFFINE:
             coefficients, constant = expr.attr
             offset += constant * factor
             for atom, coefficient in zip(expr.args, coefficients):
@@ -39,23 +42,38 @@ def linear(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
         else:
             terms[expr] = terms.get(expr, 0) + factor
     for atom, coefficient in terms.items():
-        if atom.op is Op.MOD and coefficient:
+        if atom.op is _MOD and coefficient:
             # n * (x // n) + x % n is x, which undoes a reshape or a fused loop.
             quotient = floordiv(atom.args[0], atom.attr)
             if terms.get(quotient) == coefficient * atom.attr:
                 rest = [term for term in terms.items() if term[0] not in (atom, quotient)]
                 return linear([*rest, (atom.args[0], coefficient)], offset)
-    atoms = sorted((atom for atom in terms if terms[atom]), key=lambda atom: atom.serial)
+    atoms = [atom for atom, coefficient in terms.items() if coefficient]
     if not atoms:
         return const(offset)
-    coefficients = tuple([_wrapped(terms[atom]) for atom in atoms])
+    atoms.sort(key=_serial)
+    coefficients = tuple([terms[atom] for atom in atoms])
     if coefficients == (1,) and not offset:
         return atoms[0]
+    if max(coefficients) >= _SAFE_MAGNITUDE or min(coefficients) <= -_SAFE_MAGNITUDE:
+        coefficients = tuple(map(_wrapped, coefficients))
     return node(Op.AFFINE, I64, tuple(atoms), (coefficients, _wrapped(offset)))
 
 
 def plus(expr: Expr, offset: int) -> Expr:
-    return linear([(expr, 1)], offset)
+    if expr.op is not Op.AFFINE:
+        return linear([(expr, 1)], offset)
+    coefficients, constant = expr.attr
+    if coefficients == (1,) and constant == -offset:
+        return expr.args[0]
+    return node(Op.AFFINE, I64, expr.args, (coefficients, _wrapped(constant + offset)))
+
+
+def without_constant(expr: Expr) -> tuple[Expr, int]:
+    """What varies, and the constant."""
+    if expr.op is Op.AFFINE:
+        return plus(expr, -expr.attr[1]), expr.attr[1]
+    return (ZERO, expr.attr) if expr.op is Op.CONST else (expr, 0)
 
 
 def difference(a: Expr, b: Expr) -> Expr:
@@ -122,6 +140,21 @@ def below(expr: Expr, limit: int) -> Expr:
     if expr.range[0] >= limit:
         return FALSE
     terms, offset = terms_of(expr)
+    for atom, coefficient in terms.items():
+        if (
+            atom.op is Op.FLOORDIV
+            and abs(coefficient) == 1
+            and atom.args[0].op is Op.AFFINE
+            and len(atom.args[0].args) > 1
+        ):
+            # rest + a // d < limit is rest * d + a < limit * d, which a loop can be cut at.
+            scaled = linear(
+                [(expr, atom.attr), (atom, -coefficient * atom.attr), (atom.args[0], coefficient)]
+            )
+            if is_bounded(expr) and is_bounded(scaled):
+                return below(
+                    scaled, limit * atom.attr if coefficient > 0 else (limit - 1) * atom.attr + 1
+                )
     scale = math.gcd(*terms.values())
     left = linear((atom, coefficient // scale) for atom, coefficient in terms.items())
     if not (is_bounded(expr) and is_bounded(left)):

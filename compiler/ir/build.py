@@ -32,7 +32,9 @@ _ON_BOOLEANS = {Op.ADD: Op.OR, Op.MAX: Op.OR, Op.MUL: Op.AND, Op.MIN: Op.AND}
 
 def make(op: Op, dtype: DType, args: tuple[Expr, ...], attr: Any = None) -> Expr:
     """The simplest known form of a node."""
-    if op in meaning.FOLDABLE and all(arg.op is Op.CONST for arg in args):
+    if op is Op.LOAD:
+        return node(op, dtype, args, attr)
+    if op in meaning.FOLDABLE and args[0].op is Op.CONST and all(x.op is Op.CONST for x in args):
         operands = (np.array(arg.attr, arg.dtype) for arg in args)
         value = meaning.compute(op, dtype, attr, *operands).item()
         if value == value or op is not Op.BITCAST:  # a constant cannot hold a NaN's payload
@@ -82,7 +84,8 @@ def shuffle(vectors: Sequence[Expr], picks: Iterable[int]) -> Expr:
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
-    return reduce(lambda a, b: apply(Op.AND, a, b), conditions, TRUE)
+    open_ones = [condition for condition in conditions if condition is not TRUE]
+    return reduce(lambda a, b: apply(Op.AND, a, b), open_ones) if open_ones else TRUE
 
 
 def negate(condition: Expr) -> Expr:

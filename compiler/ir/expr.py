@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from functools import cached_property, lru_cache
 from typing import Any
 
 from tunewright.compiler.dtypes import BOOL, I64, INTEGER_RANGES, DType, Number, wrap
@@ -78,11 +79,11 @@ class Buffer:
     shape: tuple[int, ...]
     dtype: DType
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
@@ -99,6 +100,10 @@ MAX_DEPTH = 2000
 _SAFE_DEPTH = 64
 _FRAMES_PER_LEVEL = 5
 
+_PARTICULAR = frozenset(
+    {Op.LOAD, Op.MASKED_LOAD, Op.REDUCE, Op.FOLD, Op.LANE, Op.SHUFFLE, Op.LANE_BITS}
+)
+_NONE: frozenset[Any] = frozenset()
 _serials = itertools.count()
 
 
@@ -118,37 +123,36 @@ class Expr:
     )  # fmt: skip
 
     def __init__(self, op: Op, dtype: DType, args: tuple["Expr", ...], attr: Any) -> None:
-        self.op = op
-        self.dtype = dtype
-        self.args = args
-        self.attr = attr
-        self.serial = next(_serials)
-        self.lanes: int = 1
-        self.variables: frozenset[Var] = frozenset()  # the free ones
-        self.buffers: frozenset[Buffer] = frozenset()
-        self.is_safe: bool = True  # whether all its reads are in bounds, wherever it stands
-        self.depth: int = 0
+        lanes, depth, is_safe = 1, 0, True
+        variables: frozenset[Var] = _NONE
+        buffers: frozenset[Buffer] = _NONE
         for arg in args:
-            if arg.depth >= self.depth:
-                self.depth = arg.depth + 1
-            self.is_safe &= arg.is_safe
-            self.variables = self.variables | arg.variables if self.variables else arg.variables
-            self.buffers = self.buffers | arg.buffers if self.buffers else arg.buffers
+            if arg.depth >= depth:
+                depth = arg.depth + 1
             if arg.lanes > 1:
-                self.lanes = arg.lanes
-        if op is Op.LOAD or op is Op.MASKED_LOAD:
-            self.buffers |= {attr}
-            self.is_safe &= op is Op.LOAD and attr.holds(args)
-        elif op is Op.REDUCE or op is Op.FOLD:
-            self.variables -= set(attr.axes)
-        elif op is Op.LANE:
-            self.lanes = attr
-        elif op is Op.SHUFFLE:
-            self.lanes = len(attr)
-        elif op is Op.LANE_BITS:
-            self.lanes = 1
-        if self.depth > _SAFE_DEPTH:
-            _make_room(self.depth)
+                lanes = arg.lanes
+            if arg.variables:
+                variables = variables | arg.variables if variables else arg.variables
+            if arg.buffers:
+                buffers = buffers | arg.buffers if buffers else arg.buffers
+                is_safe &= arg.is_safe
+        if op in _PARTICULAR:
+            if op is Op.LOAD or op is Op.MASKED_LOAD:
+                buffers |= {attr}
+                is_safe &= op is Op.LOAD and attr.holds(args)
+            elif op is Op.REDUCE or op is Op.FOLD:
+                variables -= set(attr.axes)
+            else:
+                lanes = attr if op is Op.LANE else len(attr) if op is Op.SHUFFLE else 1
+        if depth > _SAFE_DEPTH:
+            _make_room(depth)
+        self.op, self.dtype, self.args, self.attr = op, dtype, args, attr
+        self.serial = next(_serials)
+        self.lanes: int = lanes
+        self.depth: int = depth
+        self.variables: frozenset[Var] = variables  # the free ones
+        self.buffers: frozenset[Buffer] = buffers
+        self.is_safe: bool = is_safe  # whether all its reads are in bounds, wherever it stands
         self.range: Range = (0, 0)  # of integers and booleans only
         if dtype.kind != "f":
             self.range = derive_range(self, [arg.range for arg in args])
@@ -188,6 +192,11 @@ def node(op: Op, dtype: DType, args: tuple[Expr, ...] = (), attr: Any = None) ->
 def const(value: Number, dtype: DType = I64) -> Expr:
     if dtype.kind == "f":
         return node(Op.CONST, dtype, (), float(dtype.type(value)))
+    return _integer(value, dtype)
+
+
+@lru_cache(maxsize=4096)
+def _integer(value: Number, dtype: DType) -> Expr:
     return node(Op.CONST, dtype, (), wrap(int(value), dtype))
 
 

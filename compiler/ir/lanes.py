@@ -19,9 +19,17 @@ def fixed_lanes(expr: Expr) -> tuple[int, ...] | None:
 
 def lane_pattern(offset: Expr) -> tuple[Expr, tuple[int, ...]] | None:
     """An offset as a scalar base, and a fixed step from it for each lane."""
+    if offset.lanes == 1:
+        return offset, (0,)
+    moving, constant = affine.without_constant(offset)
+    base, steps = _pattern(moving)
+    return None if steps is None else (affine.plus(base, constant), steps)
+
+
+@lru_cache(maxsize=1024)
+def _pattern(offset: Expr) -> tuple[Expr, tuple[int, ...] | None]:
     vector, base = affine.partition(offset, lambda atom: atom.lanes > 1)
-    steps = fixed_lanes(vector)
-    return None if steps is None else (base, steps)
+    return base, fixed_lanes(vector)
 
 
 def stride_of(offset: Expr) -> int | None:

@@ -69,7 +69,15 @@ class Block:
     statements: tuple["Stmt", ...]
 
 
-Stmt: TypeAlias = For | While | If | Assign | Allocate | Block
+@dataclass(frozen=True, slots=True)
+class Prefetch:
+    """A hint that the element at this flat offset will be read. It need not exist."""
+
+    buffer: Buffer
+    offset: Expr
+
+
+Stmt: TypeAlias = For | While | If | Assign | Allocate | Block | Prefetch
 
 NOTHING = Block(())
 
@@ -103,7 +111,7 @@ def children(statement: Stmt) -> tuple[Stmt, ...]:
             return statement.statements
         case If():
             return statement.then, statement.otherwise
-        case Assign():
+        case Assign() | Prefetch():
             return ()
     return (statement.body,)
 
@@ -123,6 +131,8 @@ def own_expressions(statement: Stmt) -> tuple[Expr, ...]:
             return statement.start, statement.stop
         case If() | While():
             return (statement.condition,)
+        case Prefetch():
+            return (statement.offset,)
         case Assign():
             return tuple(e for s in statement.stores for e in (*s.indices, s.value, s.mask))
     return ()
@@ -144,20 +154,32 @@ def map_children(statement: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
             return block(map(change, statement.statements))
         case If():
             return branch(statement.condition, change(statement.then), change(statement.otherwise))
-        case Assign():
+        case Assign() | Prefetch():
             return statement
     body = change(statement.body)
     if body is NOTHING and not isinstance(statement, While):
         return NOTHING
+    if body is statement.body:
+        return statement
+    if isinstance(statement, For):
+        return For(
+            statement.var, statement.start, statement.stop, body, statement.kind, statement.threads
+        )
     return replace(statement, body=body)
 
 
 def map_own_expressions(statement: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
     match statement:
         case For():
-            return replace(statement, start=change(statement.start), stop=change(statement.stop))
-        case If() | While():
-            return replace(statement, condition=change(statement.condition))
+            start, stop = change(statement.start), change(statement.stop)
+            if start is not statement.start or stop is not statement.stop:
+                return replace(statement, start=start, stop=stop)
+        case If():
+            return If(change(statement.condition), statement.then, statement.otherwise)
+        case Prefetch():
+            return Prefetch(statement.buffer, change(statement.offset))
+        case While():
+            return While(change(statement.condition), statement.body)
         case Assign():
             return Assign(
                 tuple(

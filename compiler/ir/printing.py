@@ -13,6 +13,7 @@ from tunewright.compiler.ir.loops import (
     For,
     If,
     LoopKind,
+    Prefetch,
     Stmt,
     While,
 )
@@ -112,6 +113,8 @@ def _lines(statement: Stmt) -> Iterator[str]:
             limits += f", threads={threads}" if kind is LoopKind.PARALLEL else ""
             yield f"for {var.name} in {'range' if kind is LoopKind.SERIAL else kind}({limits}):"
             yield from _indented(body)
+        case Prefetch(buffer, offset):
+            yield f"prefetch({buffer.name}, {format_expr(offset)})"
         case While(condition, body):
             yield f"while {format_expr(condition)}:"
             yield from _indented(body)

@@ -1,6 +1,8 @@
 """LLVM itself: IR text to an object file or to assembly."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -13,6 +15,16 @@ def _start() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
+
+
+@contextmanager
+def _without_strength_reduction() -> Iterator[None]:
+    """It would take half of all the time. The option is global, and Numba shares this LLVM."""
+    llvm.set_option("tunewright", "-disable-lsr=true")
+    try:
+        yield
+    finally:
+        llvm.set_option("tunewright", "-disable-lsr=false")
 
 
 class Machine:
@@ -29,11 +41,11 @@ class Machine:
         )
 
     def object_code(self, text: str) -> bytes:
-        with _lock, self._tidied(text) as module:
+        with _lock, _without_strength_reduction(), self._tidied(text) as module:
             return bytes(self._machine.emit_object(module))
 
     def assembly(self, text: str) -> str:
-        with _lock, self._tidied(text) as module:
+        with _lock, _without_strength_reduction(), self._tidied(text) as module:
             return str(self._machine.emit_assembly(module))
 
     def _tidied(self, text: str) -> llvm.ModuleRef:

@@ -1,14 +1,12 @@
 """Statements as LLVM basic blocks."""
 
 from tunewright.compiler.ir import build, loops
-from tunewright.compiler.ir.expr import TRUE, Buffer, Expr, Op, walk
-from tunewright.compiler.ir.loops import Allocate, Assign, Block, For, If, Stmt, While
+from tunewright.compiler.ir.expr import TRUE, Buffer
+from tunewright.compiler.ir.loops import Allocate, Assign, Block, For, If, Prefetch, Stmt, While
 from tunewright.compiler.llvm import accesses
 from tunewright.compiler.llvm.text import Value
 from tunewright.compiler.llvm.values import Values
 from tunewright.compiler.lowering.memory import ALIGNMENT, room_for
-
-_MOST_HOISTED = 16
 
 
 class Emitter(Values):
@@ -29,6 +27,12 @@ class Emitter(Values):
                 self._branch(statement)
             case While():
                 self._repeat(statement)
+            case Prefetch():
+                self.prefetch(self.place(statement.buffer, statement.offset, 1).pointer)
+
+    def prefetch(self, pointer: Value) -> None:
+        """For reading, into the second cache."""
+        self.code.call("void", "llvm.prefetch.p0", pointer, *(Value("i32", n) for n in "021"))
 
     def allocate(self, statement: Allocate) -> None:
         """On the stack, from where LLVM moves whatever is read only at fixed places to registers."""
@@ -59,12 +63,8 @@ class Emitter(Values):
         if not surely_runs:
             code.fork(code.compare("icmp slt", start, stop), enter, done)
             code.start(enter)
-        with self.scope():
-            for expr in _invariants(loop, written):
-                self.value(expr)
-            with code.loop(start, stop) as counter:
-                self.bind(loop.var, counter)
-                self.emit(loop.body)
+        with self.repeat(loop.var, start, stop, written):
+            self.emit(loop.body)
         code.jump(done)
         code.start(done)
 
@@ -111,21 +111,3 @@ class Emitter(Values):
 
 def _written(statement: Stmt) -> set[Buffer]:
     return {store.buffer for store in loops.stores(statement)}
-
-
-def _invariants(loop: For, written: set[Buffer]) -> list[Expr]:
-    """The values from memory that an innermost loop would work out again at every step."""
-    inside = list(loops.descendants(loop.body))
-    if not all(isinstance(statement, Assign | Block) for statement in inside):
-        return []
-
-    def moves(expr: Expr) -> bool:
-        return loop.var in expr.variables or not written.isdisjoint(expr.buffers)
-
-    def is_searched(expr: Expr) -> bool:
-        is_conditional = expr.op is Op.FOLD or (expr.op is Op.SELECT and expr.attr is not None)
-        return bool(expr.buffers) and moves(expr) and not is_conditional
-
-    roots = (expr for statement in inside for expr in loops.own_expressions(statement))
-    found = [expr for expr in walk(*roots, into=is_searched) if expr.buffers and not moves(expr)]
-    return found if len(found) <= _MOST_HOISTED else []

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -66,14 +67,21 @@ class Module:
         return "\n".join(self.parts)
 
 
+@dataclass
+class Passage:
+    """Lines that are being written, and the block that they have reached."""
+
+    block: str
+    lines: list[str]
+
+
 class Function:
     """The body of a function, written from top to bottom."""
 
     def __init__(self, module: Module) -> None:
         self.module = module
-        self.block = "body"
         self.entry: list[str] = []  # what must come before all else, such as allocas
-        self._lines = ["body:"]
+        self.passage = Passage("body", ["body:"])
         self._count = 0
 
     def fresh(self, stem: str = "v") -> str:
@@ -81,11 +89,11 @@ class Function:
         return f"{stem}{self._count}"
 
     def do(self, instruction: str) -> None:
-        self._lines.append(f"  {instruction}")
+        self.passage.lines.append(f"  {instruction}")
 
     def let(self, type: str, instruction: str) -> Value:
         self._count += 1
-        self._lines.append(f"  %v{self._count} = {instruction}")
+        self.passage.lines.append(f"  %v{self._count} = {instruction}")
         return Value(type, f"%v{self._count}")
 
     def let_first(self, type: str, instruction: str) -> Value:
@@ -150,18 +158,18 @@ class Function:
         return self.let(vector_of(element, len(picks)), f"shufflevector {first}, {second}, {mask}")
 
     def start(self, label: str) -> None:
-        self._lines.append(f"{label}:")
-        self.block = label
+        self.passage.lines.append(f"{label}:")
+        self.passage.block = label
 
     def jump(self, label: str) -> str:
         """Returns the block that ends here."""
         self.do(f"br label %{label}")
-        return self.block
+        return self.passage.block
 
     def fork(self, condition: Value, then: str, otherwise: str, is_rare: bool = False) -> str:
         weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if is_rare else ""
         self.do(f"br {condition}, label %{then}, label %{otherwise}{weights}")
-        return self.block
+        return self.passage.block
 
     def merge(self, arrivals: Iterable[tuple[Value, str]]) -> Value:
         arrivals = list(arrivals)
@@ -169,24 +177,36 @@ class Function:
         return self.let(type, f"phi {type} {', '.join(f'[{v.name}, %{at}]' for v, at in arrivals)}")
 
     @contextmanager
-    def loop(
-        self, start: Value, stop: Value, state: list[Value] | None = None, step: str = "1"
-    ) -> Iterator[Value]:
-        """A loop that runs at least once. The body replaces the members of `state` in place."""
+    def loop(self, start: Value, stop: Value, state: list[Value] | None = None) -> Iterator[Value]:
+        """A loop that runs at least once. The body replaces the members of `state` in place.
+
+        The passage before it stays open until it ends, so that code can still be put there.
+        """
         state = [] if state is None else state
         head, done = self.fresh("loop"), self.fresh("done")
-        before = self.jump(head)
-        self.start(head)
-        initial, first_line = [start, *state], len(self._lines)
-        counter, *state[:] = carried = [self.let(value.type, "") for value in initial]
+        before, body = self.passage, Passage(head, [])
+        initial = [start, *state]
+        counter, *state[:] = carried = [Value(value.type, f"%{self.fresh()}") for value in initial]
+        self.passage = body
         yield counter
-        following = self.binary("add nsw", counter, Value(counter.type, step))
+        following = self.binary("add nsw", counter, Value(counter.type, "1"))
         latch = self.fork(self.compare("icmp slt", following, stop), head, done)
-        for line, (phi, first, later) in enumerate(zip(carried, initial, [following, *state])):
-            arrivals = f"[{first.name}, %{before}], [{later.name}, %{latch}]"
-            self._lines[first_line + line] = f"  {phi.name} = phi {phi.type} {arrivals}"
+        self.passage = before
+        entry = self.jump(head)
+        self.start(head)
+        for phi, first, later in zip(carried, initial, [following, *state]):
+            self.do(
+                f"{phi.name} = phi {phi.type} [{first.name}, %{entry}], [{later.name}, %{latch}]"
+            )
+        before.lines += body.lines
         self.start(done)
 
     def finish(self, header: str) -> None:
-        lines = [f"define {header} {{", "entry:", *self.entry, "  br label %body", *self._lines]
+        lines = [
+            f"define {header} {{",
+            "entry:",
+            *self.entry,
+            "  br label %body",
+            *self.passage.lines,
+        ]
         self.module.add("\n".join([*lines, "  ret void", "}"]))

@@ -1,7 +1,12 @@
-"""Expressions as LLVM values. Each is worked out once, for as long as it stays valid."""
+"""Expressions as LLVM values.
 
-from collections.abc import Iterator
+Each is worked out once, for as long as it stays valid, and outside the loops that do not change
+it. That leaves LLVM's loop passes, which are its slowest, with nothing to do.
+"""
+
+from collections.abc import Callable, Iterator, Set
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 
 from tunewright.compiler.dtypes import I32, I64, INTEGER_RANGES, DType
 from tunewright.compiler.ir import affine
@@ -9,12 +14,32 @@ from tunewright.compiler.ir.expr import LAZY, RARE, Buffer, Expr, Op, Var
 from tunewright.compiler.ir.lanes import lane_pattern
 from tunewright.compiler.llvm import accesses, arithmetic
 from tunewright.compiler.llvm.accesses import Place
-from tunewright.compiler.llvm.text import Function, Value, constant, constant_vector, type_of
+from tunewright.compiler.llvm.text import (
+    Function,
+    Passage,
+    Value,
+    constant,
+    constant_vector,
+    type_of,
+)
 
 _INDEX_OPS = frozenset({Op.VAR, Op.LANE, Op.AFFINE, Op.FLOORDIV, Op.MOD})
 _COMPARISONS = {Op.LT: "icmp slt", Op.LE: "icmp sle", Op.EQ: "icmp eq", Op.NE: "icmp ne"}
+_MOST_HOISTED_READS = 16  # more would only be spilled
 
 _Key = Expr | tuple[Expr, object]  # an expression, or another form of it
+
+
+@dataclass
+class _Frame:
+    """A loop that is being written, and the place just before it."""
+
+    var: Var
+    written: Set[Buffer]
+    passage: Passage
+    known: dict[_Key, Value]
+    branches: int
+    hoisted_reads: int = 0
 
 
 class Values:
@@ -27,6 +52,9 @@ class Values:
         self.pointers: dict[Buffer, Value] = {}
         self._known: dict[_Key, Value] = {}
         self._readers: dict[Buffer, list[_Key]] = {}
+        self._frames: list[_Frame] = []
+        self._branches = 0
+        self._is_hoisting = False
 
     def pointer(self, buffer: Buffer) -> Value:
         return self.pointers[buffer]
@@ -40,22 +68,22 @@ class Values:
     def value(self, expr: Expr, lanes: int = 1) -> Value:
         """A scalar is broadcast to `lanes`."""
         if expr.lanes < lanes:
-            spread = self._known.get((expr, lanes))
-            return spread or self._keep(
-                (expr, lanes), expr, self.code.splat(self.value(expr), lanes)
+            key = (expr, lanes)
+            return self._known.get(key) or self._make(
+                key, expr, lambda: self.code.splat(self.value(expr), lanes)
             )
-        return self._known.get(expr) or self._keep(expr, expr, self._work_out(expr))
+        return self._known.get(expr) or self._make(expr, expr, lambda: self._work_out(expr))
 
     def index(self, expr: Expr, dtype: DType, lanes: int = 1) -> Value:
         """An int64 expression worked out in `dtype`, which gives its low bits."""
         if expr.op is Op.CONST:
-            return constant(expr.attr, dtype, max(lanes, 1))
+            return constant(expr.attr, dtype, lanes)
         key = (expr, (dtype, max(lanes, expr.lanes)))
         if found := self._known.get(key):
             return found
         if expr.lanes < lanes:
-            return self._keep(key, expr, self.code.splat(self.index(expr, dtype), lanes))
-        return self._keep(key, expr, self._work_out_index(expr, dtype))
+            return self._make(key, expr, lambda: self.code.splat(self.index(expr, dtype), lanes))
+        return self._make(key, expr, lambda: self._work_out_index(expr, dtype))
 
     def index_dtype(self, *indices: Expr) -> DType:
         low, high = INTEGER_RANGES[I32]
@@ -72,15 +100,9 @@ class Values:
             affine.partition(offset, lambda a: a.lanes > 1)[1],
             (),
         )
-        moving, fixed = affine.partition(base, lambda _: True)
-        if not (pointer := self._known.get((moving, self.pointer(buffer)))):
-            pointer = self.pointer(buffer)
-            if moving.op is not Op.CONST:
-                distance = self.index(moving, self.index_dtype(moving))
-                pointer = self._keep(
-                    (moving, pointer), moving, accesses.advance(code, pointer, element, distance)
-                )
-        pointer = accesses.advance(code, pointer, element, fixed.attr + (steps[0] if steps else 0))
+        moving, fixed = affine.without_constant(base)
+        first = fixed + (steps[0] if steps else 0)
+        pointer = accesses.advance(code, self._address(buffer, moving), element, first)
         if not steps:
             rest = affine.difference(offset, base)
             return Place(
@@ -98,12 +120,77 @@ class Values:
             self._known.pop(key, None)
 
     @contextmanager
-    def scope(self) -> Iterator[None]:
+    def scope(self, is_branch: bool = True) -> Iterator[None]:
         """Code that may not run, so that nothing worked out in it can be used after it."""
         known, readers = self._known, self._readers
         self._known, self._readers = dict(known), {b: list(keys) for b, keys in readers.items()}
+        self._branches += is_branch
         yield
+        self._branches -= is_branch
         self._known, self._readers = known, readers
+
+    @contextmanager
+    def repeat(
+        self,
+        var: Var,
+        start: Value,
+        stop: Value,
+        written: Set[Buffer] = frozenset(),
+        state: list[Value] | None = None,
+    ) -> Iterator[None]:
+        """A loop that runs at least once."""
+        frame = _Frame(var, written, self.code.passage, dict(self._known), self._branches)
+        self._frames.append(frame)
+        with self.scope(is_branch=False), self.code.loop(start, stop, state) as counter:
+            self.bind(var, counter)
+            yield
+        self._frames.pop()
+
+    def _depth(self, expr: Expr) -> int:
+        """How many of the open loops it has to stay in. A read leaves one at most."""
+        depth = len(self._frames)
+        while depth and (frame := self._frames[depth - 1]).var not in expr.variables:
+            if expr.buffers:
+                is_certain = expr.is_safe or frame.branches == self._branches
+                has_room = frame.hoisted_reads < _MOST_HOISTED_READS and not self._is_hoisting
+                return depth - (is_certain and has_room and frame.written.isdisjoint(expr.buffers))
+            depth -= 1
+        return depth
+
+    def _make(self, key: _Key, expr: Expr, make: Callable[[], Value]) -> Value:
+        if expr.op is Op.CONST or (depth := self._depth(expr)) == len(self._frames):
+            return self._keep(key, expr, make())
+        frame = self._frames[depth]
+        if key not in frame.known:
+            inside = self.code.passage, self._known, self._frames, self._is_hoisting
+            self.code.passage, self._known, self._frames = (
+                frame.passage,
+                frame.known,
+                self._frames[:depth],
+            )
+            self._is_hoisting = True
+            self._make(key, expr, make)
+            self.code.passage, self._known, self._frames, self._is_hoisting = inside
+            frame.hoisted_reads += bool(expr.buffers)
+        return self._keep(key, expr, frame.known[key])
+
+    def _address(self, buffer: Buffer, offset: Expr) -> Value:
+        """A step for each loop, so that the innermost adds only its own term to a pointer."""
+        if offset.op is Op.CONST:
+            return self.pointer(buffer)
+
+        def make() -> Value:
+            depth = self._depth(offset)
+            inner, outer = affine.partition(
+                offset, lambda atom: bool(atom.buffers) or self._depth(atom) >= depth
+            )
+            distance = self.index(inner, self.index_dtype(inner))
+            return accesses.advance(
+                self.code, self._address(buffer, outer), accesses.element_of(buffer.dtype), distance
+            )
+
+        key = (offset, self.pointer(buffer))
+        return self._known.get(key) or self._make(key, offset, make)
 
     def _keep(self, key: _Key, expr: Expr, value: Value) -> Value:
         self._known[key] = value
@@ -147,7 +234,9 @@ class Values:
         if expr.op is Op.AFFINE:
             # The outermost variables come first, so that their sum can leave the inner loops.
             terms, offset = affine.terms_of(expr)
-            last, factor = max(terms.items(), key=lambda term: (term[0].lanes, term[0].serial))
+            last, factor = max(
+                terms.items(), key=lambda term: (term[0].lanes, self._depth(term[0]))
+            )
             del terms[last]
             rest = affine.linear(terms.items())
             if offset:
@@ -189,9 +278,10 @@ class Values:
         """A sum, the only kind that templates need."""
         (term,) = expr.args
         total = [constant(0, expr.dtype, expr.lanes)]
-        with self.scope(), ExitStack() as nest:
+        with ExitStack() as nest:
             for axis in expr.attr.axes:
-                ends = (constant(0, I64), constant(axis.extent, I64))
-                self.bind(axis, nest.enter_context(self.code.loop(*ends, total)))
+                nest.enter_context(
+                    self.repeat(axis, constant(0, I64), constant(axis.extent, I64), state=total)
+                )
             total[0] = self.code.binary("fadd", total[0], self.value(term, expr.lanes))
         return total[0]

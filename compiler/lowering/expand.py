@@ -1,11 +1,11 @@
 """Unrolled loops are written out, and vector loops become values with lanes."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from functools import lru_cache
 
 from tunewright.compiler.errors import ScheduleError
 from tunewright.compiler.ir import affine, build, loops
-from tunewright.compiler.ir.expr import FALSE, LAZY, TRUE, Expr, Op, Var, const, lane, node
+from tunewright.compiler.ir.expr import FALSE, LAZY, TRUE, Expr, Op, Var, const, lane, node, walk
 from tunewright.compiler.ir.loops import NOTHING, Assign, For, If, LoopKind, Stmt, Store
 
 MAX_LANES = 256
@@ -46,15 +46,23 @@ def _expand(statement: Stmt, values: Mapping[Var, Expr], mask: Expr, copies: int
                 for side, side_mask in zip(loops.children(statement), masks)
             )
         case Assign():
+
+            def filled_in(expr: Expr) -> Expr:
+                return (
+                    fill(expr)
+                    if mask is TRUE and not _has_lazy(expr)
+                    else _masked(fill(expr), mask)
+                )
+
             return Assign(
                 tuple(
                     Store(
-                        store.buffer,
-                        (_masked(fill(store.indices[0]), mask),),
-                        _masked(fill(store.value), mask),
-                        build.all_of([mask, fill(store.mask)]),
+                        s.buffer,
+                        (filled_in(s.indices[0]),),
+                        filled_in(s.value),
+                        build.all_of([mask, fill(s.mask)]),
                     )
-                    for store in statement.stores
+                    for s in statement.stores
                 )
             )
     filled = loops.map_own_expressions(statement, fill)
@@ -79,10 +87,15 @@ def _vector(loop: For, values: Mapping[Var, Expr], copies: int) -> Stmt:
                 start = max(start, 1 - limit)
             else:
                 left.append(condition)
-        body = replace(body, condition=build.all_of(left))
+        body = loops.branch(build.all_of(left), body.then)
     if start >= stop:
         return NOTHING
     return _expand(body, {**values, loop.var: affine.plus(lane(stop - start), start)}, TRUE, copies)
+
+
+@lru_cache(maxsize=256)
+def _has_lazy(expr: Expr) -> bool:
+    return any(inner.attr == LAZY for inner in walk(expr, into=lambda inner: not inner.is_safe))
 
 
 def _masked(expr: Expr, mask: Expr, done: dict[tuple[Expr, Expr], Expr] | None = None) -> Expr:

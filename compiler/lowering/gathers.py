@@ -2,7 +2,7 @@
 
 from tunewright.compiler.ir import affine, build, loops
 from tunewright.compiler.ir.expr import Buffer, Expr, Op, lane
-from tunewright.compiler.ir.lanes import fixed_lanes, lane_pattern
+from tunewright.compiler.ir.lanes import fixed_lanes, lane_pattern, stride_of
 from tunewright.compiler.ir.loops import Stmt
 from tunewright.compiler.lowering.memory import SLACK_BYTES
 
@@ -14,6 +14,8 @@ def shuffle_gathers(statement: Stmt, arguments: frozenset[Buffer]) -> Stmt:
 
     def change(load: Expr) -> Expr:
         if load.lanes == 1 or load.op not in (Op.LOAD, Op.MASKED_LOAD):
+            return load
+        if stride_of(load.args[0]) == 1 and load.lanes.bit_count() == 1:
             return load
         if not (found := lane_pattern(load.args[0])) or load.args[0].lanes == 1:
             return load
@@ -38,9 +40,10 @@ def shuffle_gathers(statement: Stmt, arguments: frozenset[Buffer]) -> Stmt:
             )
 
         width = 1 << (span - 1).bit_length()
-        # A fixed place may well be a register, which a wider load would push into memory.
-        has_slack = load.attr not in arguments and (base.variables or not is_contiguous)
-        has_slack = has_slack and (width - span) * load.dtype.itemsize <= SLACK_BYTES
+        is_own = load.attr not in arguments
+        if is_contiguous and is_own and not base.variables:
+            return load  # a fixed place may well be a register, which a wider load would spoil
+        has_slack = is_own and (width - span) * load.dtype.itemsize <= SLACK_BYTES
         if width == span or has_slack or run(0, width).is_safe:
             return build.shuffle([run(0, width)], (step - low for step in steps))
         if is_contiguous:

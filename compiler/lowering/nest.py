@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from tunewright.compiler.graph import Formula, unused_name
 from tunewright.compiler.ir import affine, build, loops
 from tunewright.compiler.ir.expr import ZERO, Buffer, Expr, Op, Var, const, lane, loads
 from tunewright.compiler.ir.loops import Assign, For, LoopKind, Stmt, Store
 from tunewright.compiler.ir.reducers import SUM, Values
+from tunewright.compiler.lowering.prefetch import prefetches
 from tunewright.compiler.lowering.regions import Span, region
 from tunewright.compiler.schedule.nesting import enclosing_sites
 from tunewright.compiler.schedule.stage import Loop, Site, Stage
@@ -26,12 +28,12 @@ def nest_stages(stages: Mapping[str, Stage], fuses_multiply_add: bool) -> list[N
     placed: dict[str, _Placed] = {}
     for name, stage in reversed(list(stages.items())):  # readers decide what a producer makes
         sites = list(enclosing_sites(stages, stage))
-        outer = {var for site in sites for var in placed[site.stage].variables_down_to(site.loop)}
+        outer = [v for site in sites[::-1] for v in placed[site.stage].variables_down_to(site.loop)]
         spans = None
         if sites:
             (buffer,) = stage.definition.outputs
             reads = [e.args for reader in placed.values() for e in reader.loads if e.attr is buffer]
-            spans = region(buffer, reads, outer)
+            spans = region(buffer, reads, set(outer))
         placed[name] = _Placed(stage, spans, outer, fuses_multiply_add)
 
     local = {p.stage.definition.outputs[0]: p for p in placed.values() if p.stage.site}
@@ -59,7 +61,7 @@ class _Placed:
     """A stage whose region is known, and with it the extents of its loops."""
 
     def __init__(
-        self, stage: Stage, spans: list[Span] | None, outer: set[Var], fuses_multiply_add: bool
+        self, stage: Stage, spans: list[Span] | None, outer: list[Var], fuses_multiply_add: bool
     ) -> None:
         definition = stage.definition
         self.stage = stage
@@ -85,11 +87,27 @@ class _Placed:
         )
         self._indices = tuple(values[axis.name] for axis in definition.axes)
         position = {k: values[k.name] for k in definition.reduce_axes}
-        for axis, start in zip(definition.axes, self._starts):
+        for axis, (start, extent) in zip(definition.axes, spans):
             at = position[axis] = affine.linear([(start, 1), (values[axis.name], 1)])
-            self._guards += [build.negate(affine.below(at, 0)), affine.below(at, axis.extent)]
+            if start.range[0] < 0:
+                self._guards.append(build.negate(affine.below(at, 0)))
+            if start.range[1] + extent > axis.extent:
+                self._guards.append(affine.below(at, axis.extent))
         self._at_position = build.substituter(position)
         self.loads = loads(*map(self._at_position, definition.loads))
+
+    @cached_property
+    def _hints(self) -> dict[str, list[Stmt]]:
+        """The prefetches, which go in the innermost loop that really runs."""
+        all_loops, hints = self.stage.loops, []
+        running = [x for x in all_loops if not x.kind.is_expanded and x.name in self._variables]
+        for position, loop in enumerate(all_loops):
+            read = next((load for load in self.loads if load.attr.name == loop.prefetches), None)
+            steps = self._variables_of([x for x in all_loops[position:] if x in running])
+            if read and steps:
+                before = [*self._outer, *self._variables_of(all_loops[:position])]
+                hints += prefetches(read, before, steps)
+        return {running[-1].name: hints} if hints else {}
 
     def variables_down_to(self, loop: str) -> list[Var]:
         return self._variables_of(self.stage.loops[: self.stage.position(loop) + 1])
@@ -107,14 +125,16 @@ class _Placed:
             body = self._wrap(all_loops, body, self._guards, guests)
         else:
             body = self._reduction(definition, definition.reduction, guests)
-        settled = (guard for guard in self._guards if guard.variables <= self._outer)
+        settled = (guard for guard in self._guards if guard.variables <= set(self._outer))
         return loops.branch(build.all_of(settled), body)
 
     def _reduction(self, formula: Formula, reduce: Expr, guests: Guests) -> Stmt:
         """Each level of accumulators is cleared, filled, and then handed to the level outside."""
         all_loops, reducer = self.stage.loops, reduce.attr.reducer
         first = next(n for n, loop in enumerate(all_loops) if loop.reduces)
-        summing = [n for n, loop in enumerate(all_loops) if loop.reduces and loop.name in self._variables]
+        summing = [
+            n for n, loop in enumerate(all_loops) if loop.reduces and loop.name in self._variables
+        ]
         between = range(summing[0], summing[-1]) if summing else ()
         levels = [first, *(n + 1 for n in between if all_loops[n].caches)]
         reducing = set(self._variables_of([loop for loop in all_loops if loop.reduces]))
@@ -169,9 +189,10 @@ class _Placed:
     ) -> Stmt:
         for loop in reversed(around):
             if guests:
-                body = guests(Site(self.stage.name, loop.name), body)
+                hints = self._hints.get(loop.name, ())
+                body = guests(Site(self.stage.name, loop.name), loops.block([*hints, body]))
             if var := self._variables.get(loop.name):
-                bound = self._outer.union(self.variables_down_to(loop.name))
+                bound = {*self._outer, *self.variables_down_to(loop.name)}
                 tests = (_relaxed(guard, bound) for guard in guards if var in guard.variables)
                 body = loops.branch(build.all_of(tests), body)
                 body = For(var, ZERO, const(var.extent), body, loop.kind, loop.threads)

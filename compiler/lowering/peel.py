@@ -21,7 +21,11 @@ def _peeled(loop: For) -> Stmt:
     body = loop.body
     if body is NOTHING or loop.start.range[0] >= loop.stop.range[1]:
         return NOTHING
-    if loop.kind.is_expanded or not isinstance(body, If):
+    if loop.kind.is_expanded:
+        return loop
+    if affine.difference(loop.stop, loop.start).range == (1, 1) and loop.start.op is Op.CONST:
+        return peel_loops(loops.map_expressions(body, build.substituter({loop.var: loop.start})))
+    if not isinstance(body, If):
         return loop
     conditions = build.conjuncts(body.condition)
     if body.otherwise is not NOTHING and (len(conditions) > 1 or loop.kind is not LoopKind.SERIAL):

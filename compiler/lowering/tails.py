@@ -8,15 +8,21 @@ for i_0 in range(3):                for i_0 in range(3):
                                           if i_1 < 2: ...
 """
 
+import math
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
+from tunewright.compiler.interpreter import index_values
 from tunewright.compiler.ir import affine, build, loops
 from tunewright.compiler.ir.expr import FALSE, TRUE, ZERO, Expr, Op, Var, walk
 from tunewright.compiler.ir.loops import For, Stmt
 
 _MOST_VERSIONS = 7
+_MOST_CUTS = 256
+_MOST_POINTS_TRIED = 2**16
 # In nodes, once loops are written out. A condition on lanes is far dearer to leave than a branch.
 _MOST_CODE_FOR_TILES = 12_000
 _MOST_CODE_FOR_BRANCHES = 1_200
@@ -71,18 +77,24 @@ def _tests(loop: For) -> dict[Expr, list[_Test]]:
             left, limit = condition.args
             inner, outer = affine.partition(left, lambda atom: atom.variables <= expanded)
             if expanded.isdisjoint(outer.variables):
-                outer, offset = affine.partition(outer, lambda _: True)
+                outer, offset = affine.without_constant(outer)
                 scale, position = affine.primitive(outer)
-                test = _Test(condition, scale, inner, limit.attr - offset.attr)
+                test = _Test(condition, scale, inner, limit.attr - offset)
                 found.setdefault(position, []).append(test)
     return found
 
 
 def _versions(body: Stmt, position: Expr, tests: list[_Test]) -> Stmt:
     low, high = position.range
-    tests = [test for test in tests if len(test.unsettled()) < _MOST_VERSIONS]
+    tests = [test for test in tests if len(test.unsettled()) < _MOST_CUTS]
     cuts = {cut for test in tests for cut in (*test.unsettled(), test.unsettled().stop)}
     starts = [low, *sorted(cut for cut in cuts if low < cut <= high)]
+    if (
+        len(starts) > 2
+        and math.prod(var.extent for var in position.variables) <= _MOST_POINTS_TRIED
+    ):
+        taken = np.unique(index_values(list(position.variables), position)[0])
+        starts = sorted({int(taken[n]) for n in np.searchsorted(taken, starts) if n < len(taken)})
     if not tests or len(starts) > _MOST_VERSIONS:
         return body
     result = None

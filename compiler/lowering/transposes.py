@@ -22,8 +22,8 @@ def transpose_in_registers(statement: Stmt) -> Stmt:
     columns: dict[tuple[Buffer, Expr], dict[int, Expr]] = defaultdict(dict)
     for load in certain_loads(*values):
         if load.attr not in written and stride_of(load.args[0]) not in (None, -1, 0, 1):
-            moving, fixed = affine.partition(load.args[0], lambda _: True)
-            columns[load.attr, moving][fixed.attr] = load
+            moving, fixed = affine.without_constant(load.args[0])
+            columns[load.attr, moving][fixed] = load
     replacements: dict[Expr, Expr] = {}
     for (buffer, moving), group in columns.items():
         width = min(_PIECE_BYTES // buffer.dtype.itemsize, 1 << (moving.lanes - 1).bit_length())

@@ -34,6 +34,14 @@ class Schedule:
         self.steps: tuple[Step, ...] = ()
         self.stages: Mapping[str, Stage] = {d.name: Stage.plain(d) for d in graph.definitions}
 
+    @staticmethod
+    def assembled(graph: Graph, stages: Mapping[str, Stage], steps: tuple[Step, ...]) -> "Schedule":
+        """From the stages that these steps lead to."""
+        check_nesting(stages)
+        schedule = object.__new__(Schedule)
+        schedule.graph, schedule.stages, schedule.steps = graph, stages, steps
+        return schedule
+
     def split(self, stage: str, loop: str, *sizes: int) -> "Schedule":
         """Cut a loop into nested ones, `loop_0`, `loop_1`, ..., with these sizes inside the first.
 
@@ -75,7 +83,7 @@ class Schedule:
     def parallel(self, stage: str, loop: str, threads: int = loop_steps.MAX_THREADS) -> "Schedule":
         """Share a loop among at most this many threads, and never more than there are cores."""
         changed = loop_steps.mark(self.stage(stage), loop, LoopKind.PARALLEL, threads)
-        return self._with(Step("parallel", (stage, loop, threads)), changed, moves_loops=True)
+        return self._with(Step("parallel", (stage, loop, threads)), changed)
 
     def cache_write(self, stage: str, loop: str) -> "Schedule":
         """Give each iteration of a loop a fresh accumulator for the loops inside it.
@@ -89,6 +97,17 @@ class Schedule:
         """
         changed = loop_steps.cache_write(self.stage(stage), loop)
         return self._with(Step("cache_write", (stage, loop)), changed)
+
+    def prefetch(self, stage: str, tensor: str, loop: str) -> "Schedule":
+        """While a loop works over one stretch of a tensor, bring in the next, a little at each step.
+
+        for j in range(8):                for j in range(8):
+          for i in range(4):         ->     for i in range(4):
+            for k in range(64):               for k in range(64):
+              ... w[j, k] ...                   prefetch(w, (j + 1) * 64 + (i * 64 + k) // 4)
+        """
+        changed = loop_steps.prefetch(self.stage(stage), tensor, loop)
+        return self._with(Step("prefetch", (stage, tensor, loop)), changed)
 
     def cache_read(
         self, stage: str, tensors: str | Sequence[str], layout: stage_steps.Layout | None = None
@@ -158,7 +177,7 @@ class Schedule:
             later = ", ".join(order[order.index(stage) + 1 :])
             raise ScheduleError(f"compute_at: {host} does not use {stage}; choose from {later}")
         step = Step("compute_at", (stage, host, loop))
-        return self._with(step, moved._replace(site=Site(host, loop)), moves_loops=True)
+        return self._with(step, moved._replace(site=Site(host, loop)))
 
     def replay(self, steps: Sequence[Step]) -> "Schedule":
         for step in steps:
@@ -187,9 +206,8 @@ class Schedule:
         made = (buffer for stage in self.stages.values() for buffer in stage.definition.outputs)
         return unused_name(name, {buffer.name for buffer in (*self.graph.inputs, *made)})
 
-    def _with(self, step: Step, stage: Stage, moves_loops: bool = False) -> "Schedule":
-        stages = {**self.stages, stage.name: stage}
-        return self._next(step, stages, moves_loops or any(s.site for s in stages.values()))
+    def _with(self, step: Step, stage: Stage) -> "Schedule":
+        return self._next(step, {**self.stages, stage.name: stage})
 
     def _with_producers(self, step: Step, producers: list[Stage], reader: Stage) -> "Schedule":
         stages: dict[str, Stage] = {}
@@ -199,9 +217,5 @@ class Schedule:
             }
         return self._next(step, stages)
 
-    def _next(self, step: Step, stages: dict[str, Stage], check: bool = True) -> "Schedule":
-        if check:
-            check_nesting(stages)
-        following = object.__new__(Schedule)
-        following.graph, following.stages, following.steps = self.graph, stages, (*self.steps, step)
-        return following
+    def _next(self, step: Step, stages: dict[str, Stage]) -> "Schedule":
+        return Schedule.assembled(self.graph, stages, (*self.steps, step))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tunewright.compiler.errors import ScheduleError
+from tunewright.compiler.errors import ScheduleError, unknown_name
 from tunewright.compiler.graph import unused_name
 from tunewright.compiler.ir.loops import LoopKind
 from tunewright.compiler.schedule.stage import Fuse, Loop, Split, Stage
@@ -73,6 +73,18 @@ def cache_write(stage: Stage, loop: str) -> Stage:
             f"nothing to accumulate; its loops are {_listed(stage)}"
         )
     return stage.with_loops(position, position + 1, [stage.loops[position]._replace(caches=True)])
+
+
+def prefetch(stage: Stage, tensor: str, loop: str) -> Stage:
+    position, readable = (
+        stage.position(loop),
+        sorted(b.name for b in stage.formula("prefetch").reads),
+    )
+    if tensor not in readable:
+        raise ScheduleError(f"{stage.name}: {unknown_name('tensor', tensor, readable)}")
+    return stage.with_loops(
+        position, position + 1, [stage.loops[position]._replace(prefetches=tensor)]
+    )
 
 
 def checked(stage: Stage) -> Stage:

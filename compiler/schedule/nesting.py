@@ -6,7 +6,7 @@ from tunewright.compiler.errors import ScheduleError
 from tunewright.compiler.graph import Formula
 from tunewright.compiler.ir.expr import Op, walk
 from tunewright.compiler.ir.loops import LoopKind
-from tunewright.compiler.schedule.stage import Loop, Site, Stage
+from tunewright.compiler.schedule.stage import Site, Stage
 
 
 def enclosing_sites(stages: Mapping[str, Stage], stage: Stage) -> Iterator[Site]:
@@ -16,19 +16,16 @@ def enclosing_sites(stages: Mapping[str, Stage], stage: Stage) -> Iterator[Site]
         stage = stages[stage.site.stage]
 
 
-def enclosing_loops(stages: Mapping[str, Stage], stage: Stage) -> Iterator[Loop]:
-    for site in enclosing_sites(stages, stage):
-        host = stages[site.stage]
-        yield from host.loops[: host.position(site.loop) + 1]
-
-
 def check_nesting(stages: Mapping[str, Stage]) -> None:
     for stage in stages.values():
         if stage.site:
             _check_site(stages, stage, stage.site)
     for stage in stages.values():
-        around = (*stage.loops, *enclosing_loops(stages, stage))
-        parallel = [loop.name for loop in around if loop.kind is LoopKind.PARALLEL]
+        if parallel := [loop.name for loop in stage.loops if loop.kind is LoopKind.PARALLEL]:
+            for site in enclosing_sites(stages, stage):
+                host = stages[site.stage]
+                around = host.loops[: host.position(site.loop) + 1]
+                parallel += [loop.name for loop in around if loop.kind is LoopKind.PARALLEL]
         if len(parallel) > 1:
             raise ScheduleError(
                 f"{stage.name} would run inside two parallel loops, {' and '.join(parallel)}; "
@@ -38,7 +35,7 @@ def check_nesting(stages: Mapping[str, Stage]) -> None:
 
 def _check_site(stages: Mapping[str, Stage], stage: Stage, site: Site) -> None:
     host = stages.get(site.stage)
-    if host is None or all(loop.name != site.loop for loop in host.loops):
+    if host is None or site.loop not in [loop.name for loop in host.loops]:
         raise ScheduleError(
             f"{stage.name} is computed at {site.loop} of {site.stage}, which this step would "
             "remove; take it before compute_at"
@@ -51,6 +48,10 @@ def _check_site(stages: Mapping[str, Stage], stage: Stage, site: Site) -> None:
     for reader in stages.values():
         if buffer not in reader.definition.reads:
             continue
+        if any(loop.prefetches == stage.name for loop in reader.loops):
+            raise ScheduleError(
+                f"{problem}, since {reader.name} prefetches it; choose one of the two"
+            )
         if reader is host:
             if any(loop.reduces for loop in host.loops[: position + 1]) and _epilogue_reads(
                 host, stage

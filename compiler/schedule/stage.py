@@ -17,6 +17,7 @@ class Loop(NamedTuple):
     kind: LoopKind = LoopKind.SERIAL
     threads: int = 1
     caches: bool = False  # whether each iteration sums into a fresh accumulator
+    prefetches: str = ""  # the tensor whose next stretch it fetches
 
 
 class Split(NamedTuple):
@@ -103,5 +104,6 @@ class Stage(NamedTuple):
                 strides = [math.prod(relation.sizes[n:]) for n in range(len(relation.parts))]
                 whole = affine.linear(zip((values[part] for part in relation.parts), strides))
                 values[relation.whole] = whole
-                guards.append(affine.below(whole, extents[relation.whole]))
+                if math.prod(extents[part] for part in relation.parts) > extents[relation.whole]:
+                    guards.append(affine.below(whole, extents[relation.whole]))
         return values, [guard for guard in guards if guard is not TRUE]

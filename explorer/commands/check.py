@@ -20,8 +20,13 @@ def run(logs: list[Path], tolerance: str, as_json: bool) -> int:
             findings.append(finding := checker.check(record))
             if as_json:
                 say_json(
-                    workload=record.workload, target=msgspec.to_builtins(record.target), status=finding.verdict,
-                    logged_seconds=record.time, seconds=finding.seconds, allowance=finding.allowance, detail=finding.detail,
+                    workload=record.workload,
+                    target=msgspec.to_builtins(record.target),
+                    status=finding.verdict,
+                    logged_seconds=record.time,
+                    seconds=finding.seconds,
+                    allowance=finding.allowance,
+                    detail=finding.detail,
                 )
     counts = Counter(finding.verdict for finding in findings)
     if findings and not as_json:
@@ -45,4 +50,10 @@ def share(text: str) -> float:
 def _row(finding: Finding) -> list[str | Text]:
     verdict, record = finding.verdict, finding.record
     style = "bold red" if verdict.is_failure else "green" if verdict is Verdict.OK else "dim"
-    return [Text(verdict, style), record.workload, words.duration(record.time), words.duration(finding.seconds), finding.detail]
+    return [
+        Text(verdict, style),
+        record.workload,
+        words.duration(record.time),
+        words.duration(finding.seconds),
+        finding.detail,
+    ]

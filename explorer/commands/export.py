@@ -29,13 +29,19 @@ def run(workloads: list[str], logs: list[Path], target_name: str, out: Path, nam
 def _logged(logs: list[Path], device: Device) -> list[Task]:
     if not logs:
         raise InputError("give a workload to export, or a whole log with --log")
-    records = [record for record in Standings.read(logs).winners() if record.target.isa == device.isa]
+    records = [
+        record for record in Standings.read(logs).winners() if record.target.isa == device.isa
+    ]
     if not records:
-        raise InputError(f"the logs have no good record for {device.isa}; choose another with --target")
+        raise InputError(
+            f"the logs have no good record for {device.isa}; choose another with --target"
+        )
     tasks = {}
     for record in records:
         try:
             tasks[record.current_task()] = None
         except InputError as error:
-            raise InputError(f"{record.workload} cannot be exported from the log: {error}") from None
+            raise InputError(
+                f"{record.workload} cannot be exported from the log: {error}"
+            ) from None
     return list(tasks)

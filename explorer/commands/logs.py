@@ -21,9 +21,24 @@ def best(logs: list[Path], out: Path | None, as_json: bool) -> None:
             seconds, config = (record.time, record.config) if record else (None, None)
             if as_json:
                 target = msgspec.to_builtins(device)
-                say_json(workload=workload, target=target, seconds=seconds, speedup=standing.speedup, trials=standing.trials, config=config)
+                say_json(
+                    workload=workload,
+                    target=target,
+                    seconds=seconds,
+                    speedup=standing.speedup,
+                    trials=standing.trials,
+                    config=config,
+                )
             described = "no trial succeeded" if config is None else words.settings(config)
-            rows.append([workload, words.duration(seconds), words.ratio(standing.speedup), str(standing.trials), described])
+            rows.append(
+                [
+                    workload,
+                    words.duration(seconds),
+                    words.ratio(standing.speedup),
+                    str(standing.trials),
+                    described,
+                ]
+            )
         if not as_json:
             say_table(["workload", ">best", ">vs default", ">trials", "config"], rows, str(device))
     if not as_json and (out or not standings):
@@ -39,9 +54,33 @@ def diff(old: Path, new: Path, as_json: bool) -> None:
         speedup = before / after if before and after else None
         if as_json:
             target = msgspec.to_builtins(record.target)
-            say_json(workload=record.workload, target=target, old=before, new=after, speedup=speedup, knobs=change.knobs)
-        turned = (f"{name}: {' → '.join(map(words.setting, pair))}" for name, pair in change.knobs.items())
-        remark = ", ".join(turned) or ("same config" if speedup else "added" if after else "removed")
-        rows.append((str(record.target), [record.workload, words.duration(before), words.duration(after), words.ratio(speedup), remark]))
+            say_json(
+                workload=record.workload,
+                target=target,
+                old=before,
+                new=after,
+                speedup=speedup,
+                knobs=change.knobs,
+            )
+        turned = (
+            f"{name}: {' → '.join(map(words.setting, pair))}" for name, pair in change.knobs.items()
+        )
+        remark = ", ".join(turned) or (
+            "same config" if speedup else "added" if after else "removed"
+        )
+        rows.append(
+            (
+                str(record.target),
+                [
+                    record.workload,
+                    words.duration(before),
+                    words.duration(after),
+                    words.ratio(speedup),
+                    remark,
+                ],
+            )
+        )
     for device, group in itertools.groupby(sorted(rows) if not as_json else (), lambda row: row[0]):
-        say_table(["workload", ">old", ">new", ">speed-up", "knobs"], (row for _, row in group), device)
+        say_table(
+            ["workload", ">old", ">new", ">speed-up", "knobs"], (row for _, row in group), device
+        )

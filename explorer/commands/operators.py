@@ -34,8 +34,14 @@ def import_operators(path: Path) -> None:
     try:
         names = runpy.run_path(str(path), run_name=path.stem)
     except Exception as error:  # the user's code may raise anything
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        raise InputError(f"{path}{''.join(f':{n}' for n in lines[-1:])}: {type(error).__name__}: {error}") from None
+        lines = [
+            frame.lineno
+            for frame in traceback.extract_tb(error.__traceback__)
+            if frame.filename == str(path)
+        ]
+        raise InputError(
+            f"{path}{''.join(f':{n}' for n in lines[-1:])}: {type(error).__name__}: {error}"
+        ) from None
     for name, function in names.items():
         is_own = inspect.isfunction(function) and function.__module__ == path.stem
         if is_own and not name.startswith("_") and function not in USER_TEMPLATES.values():

@@ -16,7 +16,12 @@ _PIPED_WIDTH = 10_000
 
 
 def console() -> Console:
-    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+    return Console(
+        markup=False,
+        emoji=False,
+        highlight=False,
+        width=None if sys.stdout.isatty() else _PIPED_WIDTH,
+    )
 
 
 def say(text: str) -> None:
@@ -31,13 +36,22 @@ def complain(kind: str, message: object) -> None:
     print(f"{kind}: {literal(message)}", file=sys.stderr, flush=True)
 
 
-def say_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], caption: str = "") -> None:
+def say_table(
+    headings: Sequence[str], rows: Iterable[Sequence[str | Text]], caption: str = ""
+) -> None:
     """A heading that starts with `>` is that of a column of figures."""
     columns = [
-        Column(name[1:], justify="right", no_wrap=True) if name[0] == ">" else Column(name, overflow="fold")
+        Column(name[1:], justify="right", no_wrap=True)
+        if name[0] == ">"
+        else Column(name, overflow="fold")
         for name in headings
     ]
-    table = Table(*columns, box=box.SIMPLE_HEAD if sys.stdout.isatty() else None, pad_edge=False, show_edge=False)
+    table = Table(
+        *columns,
+        box=box.SIMPLE_HEAD if sys.stdout.isatty() else None,
+        pad_edge=False,
+        show_edge=False,
+    )
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else Text(literal(cell)) for cell in row))
     screen = console()

@@ -18,7 +18,9 @@ from tunewright.tuner.workload import read_suite
 _INTERRUPTED = 130
 
 
-def run(workloads: list[str], suites: list[Path], shapes: list[str], options: Options, as_json: bool) -> int:
+def run(
+    workloads: list[str], suites: list[Path], shapes: list[str], options: Options, as_json: bool
+) -> int:
     tasks = _tasks(workloads, suites, shapes)
     progress = Progress() if as_json else PlainProgress()
     if sys.stdout.isatty() and not as_json:
@@ -34,7 +36,9 @@ def run(workloads: list[str], suites: list[Path], shapes: list[str], options: Op
     try:
         tuning.run(report)
     except KeyboardInterrupt:
-        for search in (search for search in tuning.searches.values() if search not in tuning.finished):
+        for search in (
+            search for search in tuning.searches.values() if search not in tuning.finished
+        ):
             report(search, is_interrupted=True)
         return _INTERRUPTED
     finally:
@@ -52,15 +56,31 @@ def _tasks(workloads: list[str], suites: list[Path], shapes: list[str]) -> Count
             except InputError as error:
                 raise InputError(f"{suite}:{number}: {error}") from None
     if not tasks:
-        raise InputError("there is nothing to tune: give a workload such as 'exp(f32[1024])', or a --suite")
+        raise InputError(
+            "there is nothing to tune: give a workload such as 'exp(f32[1024])', or a --suite"
+        )
     return tasks
 
 
 def _report(search: Search, is_interrupted: bool, as_json: bool) -> None:
     journal, result = search.journal, search.result(is_interrupted)
     if as_json:
-        fields = result._asdict() if result else {"config": None, "seconds": None, "trials": search.trials, "failures": search.failures}
-        say_json(workload=str(search.task), target=msgspec.to_builtins(journal.target.device), log=str(journal.archive.path), **fields)
+        fields = (
+            result._asdict()
+            if result
+            else {
+                "config": None,
+                "seconds": None,
+                "trials": search.trials,
+                "failures": search.failures,
+            }
+        )
+        say_json(
+            workload=str(search.task),
+            target=msgspec.to_builtins(journal.target.device),
+            log=str(journal.archive.path),
+            **fields,
+        )
     if result is None:
         if not is_interrupted:
             complain("error", why_nothing_succeeded(search))
@@ -74,9 +94,15 @@ def _report(search: Search, is_interrupted: bool, as_json: bool) -> None:
         speed[0] += " in the simulator, which says nothing of a GPU"
     else:
         speed += [words.rate(search.task, result.seconds)]
-        speed += [f"{words.ratio(result.default_seconds / result.seconds)} the default"] if result.default_seconds else []
+        speed += (
+            [f"{words.ratio(result.default_seconds / result.seconds)} the default"]
+            if result.default_seconds
+            else []
+        )
     failures = "".join(f", {count} {status}" for status, count in result.failures.items())
     say(str(search.task))
     say(f"  best{' so far' * is_interrupted}: {', '.join(speed)}")
     say(f"  config: {words.settings(result.config)}")
-    say(f"  {result.trials} trials in {search.elapsed:.1f} s{failures}; {result.stopped}; logged in {journal.archive.path}")
+    say(
+        f"  {result.trials} trials in {search.elapsed:.1f} s{failures}; {result.stopped}; logged in {journal.archive.path}"
+    )

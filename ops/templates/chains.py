@@ -40,7 +40,10 @@ def _chain(
         ):
             continue
         spans = region(producer.buffer, own, set(rows))
-        if math.prod([*(s.extent for s in spans), *(r.extent for r in rows)]) <= producer.buffer.size:
+        if (
+            math.prod([*(s.extent for s in spans), *(r.extent for r in rows)])
+            <= producer.buffer.size
+        ):
             position: dict[Var, Expr] = {
                 axis: affine.linear([(span.start, 1), (Var(axis.name, span.extent), 1)])
                 for axis, span in zip(producer.axes, spans)

@@ -43,7 +43,7 @@ class StructuralPlan(Plan):
         draft = Draft(Schedule(replace(self._graph, definitions=tuple(live))))
         for template, own in parts:
             template.apply(draft, own)
-        return draft.schedule
+        return draft.schedule()
 
 
 class UserPlan(Plan):

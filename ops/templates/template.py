@@ -1,23 +1,38 @@
 """What a template is, and the tool that it writes its schedule with."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 
 from tunewright.compiler.graph import Definition, Formula
+from tunewright.compiler.ir.loops import LoopKind
 from tunewright.compiler.knobs import Config, Knobs
-from tunewright.compiler.schedule import Schedule
-from tunewright.compiler.schedule.stage import Site
+from tunewright.compiler.schedule import Schedule, Step, loop_steps
+from tunewright.compiler.schedule.stage import Site, Stage
+
+# Neighbouring configs take mostly the same steps.
+_remembered = lru_cache(maxsize=8192)
+_split, _fuse = _remembered(loop_steps.split), _remembered(loop_steps.fuse)
+_reorder, _mark = _remembered(loop_steps.reorder), _remembered(loop_steps.mark)
 
 
 class Draft:
-    """A schedule that is being written."""
+    """A schedule that is being written. A search writes thousands, so it is checked only once."""
 
     def __init__(self, schedule: Schedule) -> None:
-        self.schedule = schedule
+        self._graph = schedule.graph
+        self.stages, self.steps = dict(schedule.stages), list(schedule.steps)
 
     def __getitem__(self, stage: str) -> "Loops":
         return Loops(self, stage)
+
+    def schedule(self) -> Schedule:
+        return Schedule.assembled(self._graph, dict(self.stages), tuple(self.steps))
+
+    def add_stages(self, step: Callable[[Schedule], Schedule]) -> list["Loops"]:
+        before, following = self.stages, step(self.schedule())
+        self.stages, self.steps = dict(following.stages), list(following.steps)
+        return [self[name] for name in self.stages if name not in before]
 
 
 class Loops:
@@ -28,71 +43,75 @@ class Loops:
         self.name = name
 
     @property
+    def stage(self) -> Stage:
+        return self.draft.stages[self.name]
+
+    @property
     def formula(self) -> Formula:
-        return self.draft.schedule.stages[self.name].formula("a template")
+        return self.stage.formula("a template")
 
     @property
     def names(self) -> list[str]:
-        return self.draft.schedule.loops(self.name)
-
-    def count(self, *loops: str) -> int:
-        extents = self.draft.schedule.stages[self.name].extents()
-        return math.prod(extents[loop] for loop in loops)
+        return [loop.name for loop in self.stage.loops]
 
     def split(self, loop: str, *sizes: int) -> Sequence[str]:
-        self.draft.schedule = self.draft.schedule.split(self.name, loop, *sizes)
-        return self.draft.schedule.stages[self.name].relations[-1].parts
+        return (
+            self._take(_split(self.stage, loop, sizes), "split", loop, *sizes).relations[-1].parts
+        )
 
     def fuse(self, loops: Sequence[str]) -> str:
         if len(loops) == 1:
             return loops[0]
-        self.draft.schedule = self.draft.schedule.fuse(self.name, *loops)
-        return self.draft.schedule.stages[self.name].relations[-1].whole
+        return self._take(_fuse(self.stage, tuple(loops)), "fuse", *loops).relations[-1].whole
 
     def innermost(self, *loops: str) -> None:
         """Move these inside all the others, in this order."""
         names = self.names
-        if (order := [*(name for name in names if name not in loops), *loops]) != names:
-            self.draft.schedule = self.draft.schedule.reorder(self.name, *order)
+        if (order := [*[name for name in names if name not in loops], *loops]) != names:
+            self._take(_reorder(self.stage, tuple(order)), "reorder", *order)
 
     def outermost(self, *loops: str) -> None:
-        self.innermost(*loops, *(name for name in self.names if name not in loops))
+        self.innermost(*loops, *[name for name in self.names if name not in loops])
 
     def unroll(self, *loops: str) -> None:
         for loop in loops:
-            self.draft.schedule = self.draft.schedule.unroll(self.name, loop)
+            self._take(_mark(self.stage, loop, LoopKind.UNROLLED), "unroll", loop)
 
     def vectorize(self, loop: str) -> None:
-        self.draft.schedule = self.draft.schedule.vectorize(self.name, loop)
+        self._take(_mark(self.stage, loop, LoopKind.VECTOR), "vectorize", loop)
 
     def parallel(self, loop: str, threads: int) -> None:
         if threads > 1:
-            self.draft.schedule = self.draft.schedule.parallel(self.name, loop, threads)
+            self._take(
+                _mark(self.stage, loop, LoopKind.PARALLEL, threads), "parallel", loop, threads
+            )
 
     def cache_write(self, loop: str) -> None:
-        self.draft.schedule = self.draft.schedule.cache_write(self.name, loop)
+        self._take(loop_steps.cache_write(self.stage, loop), "cache_write", loop)
+
+    def prefetch(self, tensor: str, loop: str) -> None:
+        self._take(loop_steps.prefetch(self.stage, tensor, loop), "prefetch", tensor, loop)
+
+    def compute_at(self, site: Site) -> None:
+        self._take(self.stage._replace(site=site), "compute_at", *site)
 
     def cache_read(
         self, tensors: Iterable[str], layout: Sequence[str | tuple[str, int]]
     ) -> "Loops":
-        names = sorted(tensors)
-        step = self.draft.schedule.cache_read(
-            self.name, names if names[1:] else names[0], tuple(layout)
-        )
-        return self._added(step)[0]
+        first, *others = names = sorted(tensors)
+        sources = names if others else first
+        return self.draft.add_stages(lambda s: s.cache_read(self.name, sources, tuple(layout)))[0]
 
     def rfactor(self, loop: str) -> list["Loops"]:
-        return self._added(self.draft.schedule.rfactor(self.name, loop))
-
-    def compute_at(self, site: Site) -> None:
-        self.draft.schedule = self.draft.schedule.compute_at(self.name, *site)
+        return self.draft.add_stages(lambda schedule: schedule.rfactor(self.name, loop))
 
     def site(self, loop: str) -> Site:
         return Site(self.name, loop)
 
-    def _added(self, following: Schedule) -> list["Loops"]:
-        before, self.draft.schedule = self.draft.schedule, following
-        return [self.draft[name] for name in following.stages if name not in before.stages]
+    def _take(self, changed: Stage, step: str, *arguments: object) -> Stage:
+        self.draft.stages[self.name] = changed
+        self.draft.steps.append(Step(step, (self.name, *arguments)))
+        return changed
 
 
 class Template(ABC):
@@ -120,6 +139,7 @@ def powers_of_two(most: int, least: int = 1) -> list[int]:
     return [least << n for n in range(max(most // least, 1).bit_length())]
 
 
+@lru_cache(maxsize=4096)
 def even_blocks(extent: int, unit: int = 1, smallest: int = 1) -> list[int]:
     """Sizes, in whole units, that cut an extent into nearly equal blocks."""
     units = ceil_div(extent, unit)

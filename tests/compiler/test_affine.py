@@ -4,8 +4,7 @@ import itertools
 import operator
 
 import numpy as np
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from tunewright.compiler.interpreter import index_values
 from tunewright.compiler.ir import affine

@@ -5,8 +5,7 @@ import functools
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
+from hypothesis import Phase, given, settings, strategies as st
 
 import tunewright as tw
 from support.arrays import random_array
@@ -62,6 +61,9 @@ def random_step(schedule, draw):
             ):
                 schedule = schedule.compute_at(producer, stage, loop)
             return schedule
+        case "prefetch":
+            reads = sorted(buffer.name for buffer in schedule.stage(stage).definition.reads)
+            return schedule.prefetch(stage, draw(st.sampled_from(reads or [""])), loop)
         case "cache_read":
             reads = sorted(
                 schedule.stage(stage).definition.loads, key=lambda load: load.attr.name
@@ -76,11 +78,13 @@ def random_step(schedule, draw):
 
 
 STEPS = """split split split fuse reorder reorder unroll vectorize vectorize parallel cache_write cache_read
-rfactor inline compute_at compute_at""".split()  # noqa: SIM905
+rfactor prefetch inline compute_at compute_at""".split()  # noqa: SIM905
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)
-@settings(max_examples=50 * (1 + 4 * EXTRA_SAMPLES), phases=[Phase.generate])  # shrinking takes minutes
+@settings(
+    max_examples=50 * (1 + 4 * EXTRA_SAMPLES), phases=[Phase.generate]
+)  # shrinking takes minutes
 @given(st.data())
 def test_a_random_schedule_changes_nothing(workload, data):
     task, inputs, expected = case(workload)

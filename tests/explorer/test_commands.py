@@ -34,14 +34,22 @@ def test_tune_when_piped_and_for_scripts(tmp_path):
 def test_tune_in_a_terminal(log):
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "90"}
-    with subprocess.Popen([PROGRAM, "tune", DENSE, *map(str, QUICK), "--log", log], stdout=theirs, env=environment) as process:
+    with subprocess.Popen(
+        [PROGRAM, "tune", DENSE, *map(str, QUICK), "--log", log], stdout=theirs, env=environment
+    ) as process:
         os.close(theirs)
         shown = b""
-        with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError, match="Input/output"):  # noqa: PTH123
+        with (
+            open(ours, "rb", buffering=0) as terminal,
+            pytest.raises(OSError, match="Input/output"),
+        ):
             while True:
                 shown += terminal.read(4096)
     assert process.returncode == 0
-    assert all(word in shown.decode() for word in ("a second", "failures", "GFLOP/s", "finalists", "config:"))
+    assert all(
+        word in shown.decode()
+        for word in ("a second", "failures", "GFLOP/s", "finalists", "config:")
+    )
 
 
 @pytest.mark.parametrize(
@@ -70,8 +78,20 @@ def test_bad_input_gets_one_line_and_status_2(tmp_path, arguments, message):
 
 def test_a_users_operators_can_be_named_and_checked_without_their_file(log):
     assert "row_norms(a)\n    The length" in tunewright("ops", "row", "--import", EXAMPLE).stdout
-    tunewright("tune", "row_norms(f32[9,99])", "blur(f32[16,99])", *QUICK, "--import", EXAMPLE, "--log", log)
-    statuses = [x["status"] for x in objects(tunewright("check", log, "--tolerance", "1e6%", "--json", status=1))]
+    tunewright(
+        "tune",
+        "row_norms(f32[9,99])",
+        "blur(f32[16,99])",
+        *QUICK,
+        "--import",
+        EXAMPLE,
+        "--log",
+        log,
+    )
+    statuses = [
+        x["status"]
+        for x in objects(tunewright("check", log, "--tolerance", "1e6%", "--json", status=1))
+    ]
     assert statuses == ["stale", "ok"]  # the first has a template of its own
     tunewright("check", log, "--tolerance", "1e6%", "--import", EXAMPLE)
 
@@ -82,7 +102,13 @@ def test_ops_lists_signatures():
 
 
 def test_best_shows_and_merges(tmp_path, log):
-    write(log, record(4e-6), record(3e-6, knobs={"unroll": 4}), record(1e-6, knobs={"unroll": 1}), record(1e-6, target=ELSEWHERE))
+    write(
+        log,
+        record(4e-6),
+        record(3e-6, knobs={"unroll": 4}),
+        record(1e-6, knobs={"unroll": 1}),
+        record(1e-6, target=ELSEWHERE),
+    )
     other = write(tmp_path / "other.jsonl", record(2e-6, "exp(f32[9])"))
     shown = tunewright("best", log, other, "--out", out := tmp_path / "best.jsonl").stdout
     assert all(text in shown for text in ("4.00x", "unroll=1", r"[bold]another\x1b[2J"))
@@ -97,10 +123,14 @@ def test_best_shows_and_merges(tmp_path, log):
 
 def test_diff(tmp_path, log):
     write(log, record(4e-6), record(1e-6, "exp(f32[9])"))
-    new = write(tmp_path / "new.jsonl", record(2e-6, knobs={"unroll": 1}), record(1e-6, "log(f32[9])"))
+    new = write(
+        tmp_path / "new.jsonl", record(2e-6, knobs={"unroll": 1}), record(1e-6, "log(f32[9])")
+    )
     shown = tunewright("diff", log, new).stdout
     assert all(text in shown for text in ("2.00x", "unroll: 2 → 1", "added", "removed"))
-    assert {"unroll": [2, 1]} in [x["knobs"] for x in objects(tunewright("diff", log, new, "--json"))]
+    assert {"unroll": [2, 1]} in [
+        x["knobs"] for x in objects(tunewright("diff", log, new, "--json"))
+    ]
 
 
 @pytest.fixture
@@ -117,8 +147,17 @@ def mixed(log):
 
 
 def test_check_gives_each_verdict(mixed, tmp_path):
-    found = {x["workload"][:3]: x["status"] for x in objects(tunewright("check", mixed, "--json", status=1))}
-    assert found == {"abs": "ok", "cos": "slower", "exp": "stale", "log": "stale", "sin": "other device"}
+    found = {
+        x["workload"][:3]: x["status"]
+        for x in objects(tunewright("check", mixed, "--json", status=1))
+    }
+    assert found == {
+        "abs": "ok",
+        "cos": "slower",
+        "exp": "stale",
+        "log": "stale",
+        "sin": "other device",
+    }
     assert "1 ok" in tunewright("check", write(tmp_path / "good.jsonl", record(10.0))).stdout
     foreign = write(tmp_path / "foreign.jsonl", record(1.0, target=ELSEWHERE))
     assert "nothing could be checked" in tunewright("check", foreign, status=1).stderr
@@ -135,7 +174,16 @@ def test_check_finds_a_wrong_kernel(tmp_path, log):
     assert "9 of 9 elements differ" in tunewright("check", log, "--import", module, status=1).stdout
 
 
-@pytest.mark.parametrize(("options", "summary"), [([], "2 failed, 2 passed, 1 skipped"), (["--tuned-timing"], "3 failed, 1 passed, 1 skipped"), (["-k", "abs"], "1 passed, 4 deselected")])
+@pytest.mark.parametrize(
+    ("options", "summary"),
+    [
+        ([], "2 failed, 2 passed, 1 skipped"),
+        (["--tuned-timing"], "3 failed, 1 passed, 1 skipped"),
+        (["-k", "abs"], "1 passed, 4 deselected"),
+    ],
+)
 def test_the_pytest_plugin(mixed, options, summary):
     command = [sys.executable, "-m", "pytest", "--tuned-log", mixed.name, *options]
-    assert summary in subprocess.run(command, cwd=mixed.parent, capture_output=True, text=True).stdout
+    assert (
+        summary in subprocess.run(command, cwd=mixed.parent, capture_output=True, text=True).stdout
+    )

@@ -79,7 +79,21 @@ VALID = [
     f"image.crop_and_resize({IMAGE}, f32[1,4], i32[1], [2,2])", f"image.dilation2d({IMAGE}, f32[4,2,2])",
     f"sparse.csrmm({MATRIX}, f32[7,2])", f"sparse.dense(f32[2,7], {MATRIX})", "power(f32[2], 2)", "cast(f32[2], 'int8')",
 ]  # fmt: skip
-STRANGE = [None, "x", -1, 0, 2**70, 1.5, float("nan"), (), (None,), ("x",), ((1,),), tw.placeholder(()), tw.placeholder((0, 3), "bool")]
+STRANGE = [
+    None,
+    "x",
+    -1,
+    0,
+    2**70,
+    1.5,
+    float("nan"),
+    (),
+    (None,),
+    ("x",),
+    ((1,),),
+    tw.placeholder(()),
+    tw.placeholder((0, 3), "bool"),
+]
 
 
 @pytest.mark.parametrize("workload", MISTAKES)
@@ -95,7 +109,9 @@ def test_any_argument_is_either_taken_or_refused_in_words(workload):
     for name in inspect.signature(call.function).parameters:
         for value in STRANGE:
             try:
-                Call.of(call.name, call.function, (), {**call.bound.arguments, name: value}).result()
+                Call.of(
+                    call.name, call.function, (), {**call.bound.arguments, name: value}
+                ).result()
             except tw.InputError:
                 pass
             except Exception as error:

@@ -9,8 +9,12 @@ PROGRAM = Path(sys.executable).with_name("tunewright")
 
 
 def tunewright(*arguments, status=0, **options):
-    result = subprocess.run([PROGRAM, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
-    assert (result.returncode, "Traceback" in result.stderr) == (status, False), result.stderr + result.stdout
+    result = subprocess.run(
+        [PROGRAM, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+    )
+    assert (result.returncode, "Traceback" in result.stderr) == (status, False), (
+        result.stderr + result.stdout
+    )
     return result
 
 

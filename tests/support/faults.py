@@ -13,7 +13,11 @@ def faulty(faults):
     def template(schedule, knobs):
         fault = knobs.choice("fault", faults)
         if fault in ("none", "vector", "refused"):
-            return schedule if fault == "none" else schedule.vectorize("y", "i" if fault == "vector" else "j")
+            return (
+                schedule
+                if fault == "none"
+                else schedule.vectorize("y", "i" if fault == "vector" else "j")
+            )
         code, graph = LoopBuilder(), schedule.graph
         x, y = code.memory(*graph.inputs), code.memory(*graph.outputs)
         with code.range("i", 0, 63 if fault == "unwritten" else 64) as i:
@@ -23,6 +27,8 @@ def faulty(faults):
         if fault == "hang":
             with code.repeat_while(y[0] == y[0]):
                 y[1] = y[1] + 1
-        return tw.Schedule(Graph(graph.inputs, graph.constants, (code.routine(graph.outputs),), graph.outputs))
+        return tw.Schedule(
+            Graph(graph.inputs, graph.constants, (code.routine(graph.outputs),), graph.outputs)
+        )
 
     return tw.Task(doubled, tw.placeholder(64))

@@ -23,7 +23,9 @@ def chosen(workload=DENSE):
 
 @pytest.fixture
 def logs(tmp_path):
-    return {n: write(tmp_path / f"{n}.jsonl", record(1e-6 * n, knobs={"unroll": n})) for n in (1, 4)}
+    return {
+        n: write(tmp_path / f"{n}.jsonl", record(1e-6 * n, knobs={"unroll": n})) for n in (1, 4)
+    }
 
 
 def test_the_best_of_several_logs_is_applied(logs):
@@ -68,9 +70,13 @@ def test_threads_and_async_tasks_each_have_their_own(logs):
     assert [seen[1], seen[4]] == asyncio.run(both()) == [("tuned", 1), ("tuned", 4)]
 
 
-@pytest.mark.parametrize("difference", [{"model": "another"}, {"threads": 77}, {"isa": "another"}, {"kind": "cuda"}])
+@pytest.mark.parametrize(
+    "difference", [{"model": "another"}, {"threads": 77}, {"isa": "another"}, {"kind": "cuda"}]
+)
 def test_another_devices_record_is_never_tuned(log, difference):
-    write(log, record(1e-6, knobs={"unroll": 1}, target=msgspec.structs.replace(HERE, **difference)))
+    write(
+        log, record(1e-6, knobs={"unroll": 1}, target=msgspec.structs.replace(HERE, **difference))
+    )
     with tw.apply_best(log):
         assert tw.build(DENSE).origin != "tuned"
     with tw.apply_best(log, strict=True):
@@ -79,7 +85,9 @@ def test_another_devices_record_is_never_tuned(log, difference):
 
 def test_another_shapes_record_is_adapted(log, monkeypatch):
     monkeypatch.setattr(dispatch, "_shipped", lambda: dispatch.Shelf("nothing", Standings()))
-    near, far = (f"nn.conv2d_nchw(f32[1,64,{n},{n}], const(f32[64,64,3,3]), padding=1)" for n in (48, 40))
+    near, far = (
+        f"nn.conv2d_nchw(f32[1,64,{n},{n}], const(f32[64,64,3,3]), padding=1)" for n in (48, 40)
+    )
     with tw.apply_best(write(log, record(1e-4, near, knobs={"algorithm": "winograd4"}))):
         kernel = tw.build(far)
         assert (kernel.origin, kernel.config["algorithm"]) == ("nearest", "winograd4")
@@ -89,7 +97,10 @@ def test_another_shapes_record_is_adapted(log, monkeypatch):
 
 @pytest.mark.parametrize(
     ("change", "reason"),
-    [({"task": "0" * 32}, "definition has changed"), ({"config": {"unroll": 1, "tile_rows": 99, "gone": 3}}, "knobs have changed")],
+    [
+        ({"task": "0" * 32}, "definition has changed"),
+        ({"config": {"unroll": 1, "tile_rows": 99, "gone": 3}}, "knobs have changed"),
+    ],
 )
 def test_an_outdated_record_is_adapted_and_says_so(log, change, reason):
     write(log, record(1e-6, knobs={"unroll": 1}, **change))
@@ -102,18 +113,31 @@ def test_an_outdated_record_is_adapted_and_says_so(log, change, reason):
 
 
 def test_a_missing_log_is_an_error(log):
-    with pytest.raises(FileNotFoundError, match=r"trials\.jsonl does not exist"), tw.apply_best(log):
+    with (
+        pytest.raises(FileNotFoundError, match=r"trials\.jsonl does not exist"),
+        tw.apply_best(log),
+    ):
         pass
 
 
 def test_jit_builds_once_for_each_kind_of_call(monkeypatch, logs):
     built = []
-    monkeypatch.setattr(jit, "build", lambda *arguments: built.append(tw.build(*arguments)) or built[-1])
+    monkeypatch.setattr(
+        jit, "build", lambda *arguments: built.append(tw.build(*arguments)) or built[-1]
+    )
     subtract, a, b = tw.jit(ops.subtract), np.arange(4), np.ones(4, int)
-    assert [subtract(a, b).tolist(), subtract(b, a).tolist(), subtract(a, a).tolist()] == [[-1, 0, 1, 2], [1, 0, -1, -2], [0] * 4]
+    assert [subtract(a, b).tolist(), subtract(b, a).tolist(), subtract(a, a).tolist()] == [
+        [-1, 0, 1, 2],
+        [1, 0, -1, -2],
+        [0] * 4,
+    ]
     assert len(built) == 1
     assert subtract(rhs=b, lhs=a).tolist() == [-1, 0, 1, 2]
-    assert [subtract(a, 1).dtype, subtract(a, 1.0).dtype, subtract(a[:2], 1).shape] == [int, float, (2,)]
+    assert [subtract(a, 1).dtype, subtract(a, 1.0).dtype, subtract(a[:2], 1).shape] == [
+        int,
+        float,
+        (2,),
+    ]
     assert tw.jit(ops.concatenate)([a, b]).tolist() == [0, 1, 2, 3, 1, 1, 1, 1]
     dense, x, w = tw.jit(ops.nn.dense), random_array((24, 40)), random_array((32, 40))
     dense(x, w)

@@ -24,20 +24,27 @@ def best(*records):
 
 @pytest.fixture
 def clean(log):
-    return write(log, record(3e-6), record(1e-6, knobs={"unroll": 1}), record(2e-6, knobs={"unroll": 4}))
+    return write(
+        log, record(3e-6), record(1e-6, knobs={"unroll": 1}), record(2e-6, knobs={"unroll": 4})
+    )
 
 
 def test_a_version_1_log_opens_whole():
     lines = [json.loads(line) for line in FIXTURE.read_text().splitlines()]
     records = list(read_log(FIXTURE))
-    assert [(r.workload, r.config, r.status, r.seconds) for r in records] == [(x["workload"], x["config"], x["status"], x["seconds"]) for x in lines]
+    assert [(r.workload, r.config, r.status, r.seconds) for r in records] == [
+        (x["workload"], x["config"], x["status"], x["seconds"]) for x in lines
+    ]
     assert {r.phase for r in records} == {"search", "manual", "final"}
     assert all(r.current_task().hash == r.task for r in records)
     assert any(r.graph for r in records)
 
 
 def reordered(text):
-    return "".join(json.dumps({"note": [1], **dict(reversed(json.loads(line).items()))}) + "\n" for line in text.splitlines())
+    return "".join(
+        json.dumps({"note": [1], **dict(reversed(json.loads(line).items()))}) + "\n"
+        for line in text.splitlines()
+    )
 
 
 @pytest.mark.parametrize(
@@ -63,7 +70,12 @@ def test_a_log_as_people_keep_it_reads_like_a_clean_one(clean, change):
 
 @pytest.mark.parametrize(
     ("line", "problem"),
-    [("<<<<<<< HEAD", "merge-conflict"), ('{"version":1,"work', "malformed"), ('{"version":1}', "missing"), ('{"a":' + "[" * 99_999, "nested")],
+    [
+        ("<<<<<<< HEAD", "merge-conflict"),
+        ('{"version":1,"work', "malformed"),
+        ('{"version":1}', "missing"),
+        ('{"a":' + "[" * 99_999, "nested"),
+    ],
     ids=lambda text: text[:12],
 )
 def test_a_damaged_line_is_reported_and_the_rest_loads(clean, line, problem):
@@ -104,14 +116,23 @@ def test_another_kind_of_file_is_refused_by_name_and_left_alone(log, content, me
 
 def test_the_latest_final_round_decides():
     lucky, old = record(1e-9, knobs={"unroll": 1}, minute=9), record(1e-7, phase="final", minute=1)
-    winner, loser = (record(t, knobs={"unroll": n}, phase="final", minute=2) for t, n in ((2e-6, 4), (3e-6, 1)))
+    winner, loser = (
+        record(t, knobs={"unroll": n}, phase="final", minute=2) for t, n in ((2e-6, 4), (3e-6, 1))
+    )
     assert best(lucky, old, winner, loser) is winner
     assert best(lucky, record(1e-6)) is lucky
 
 
 def test_a_config_that_was_ever_wrong_never_wins():
     default = record(2e-6)
-    assert best(default, record(1e-6, knobs={"unroll": 1}), record(None, knobs={"unroll": 1}, status="wrong")) is default
+    assert (
+        best(
+            default,
+            record(1e-6, knobs={"unroll": 1}),
+            record(None, knobs={"unroll": 1}, status="wrong"),
+        )
+        is default
+    )
 
 
 @pytest.mark.parametrize("seconds", ["0", "-1", "NaN", "null", "-Infinity"])
@@ -132,6 +153,18 @@ def test_a_full_disk_leaves_a_readable_log(log):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
 
-    result = tunewright("tune", DENSE, "--trials", 50, "--strategy", "random", "--log", log, status=1, preexec_fn=limit, env={"PYTHONDONTWRITEBYTECODE": "1"})
+    result = tunewright(
+        "tune",
+        DENSE,
+        "--trials",
+        50,
+        "--strategy",
+        "random",
+        "--log",
+        log,
+        status=1,
+        preexec_fn=limit,
+        env={"PYTHONDONTWRITEBYTECODE": "1"},
+    )
     assert f"cannot write to the log {log}" in result.stderr
     assert 2 < len(list(read_log(log))) < 50

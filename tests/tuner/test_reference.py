@@ -42,18 +42,34 @@ def test_a_right_kernel_passes_and_one_wrong_element_does_not(workload):
 
 def test_the_tolerance_is_one_in_a_hundred_thousand():
     reference, (output,), _ = prepared("nn.dense(f32[64,64], f32[64,64])")
-    assert [bool(reference.fault([output * np.float32(1 + error)])) for error in (8e-6, 2e-5)] == [False, True]
+    assert [bool(reference.fault([output * np.float32(1 + error)])) for error in (8e-6, 2e-5)] == [
+        False,
+        True,
+    ]
 
 
 def test_a_sum_that_cancels_is_judged_by_its_terms():
     x = np.random.default_rng(0).standard_normal(5000).astype("f")
     reference, (output,), _ = prepared("sum(f32[10000])", [np.concatenate([x, -x])])
     assert reference.outputs[0] == pytest.approx(0, abs=1e-9)
-    assert [bool(reference.fault([output + np.float32(error)])) for error in (0, 1e-4, 1e-2)] == [False, False, True]
+    assert [bool(reference.fault([output + np.float32(error)])) for error in (0, 1e-4, 1e-2)] == [
+        False,
+        False,
+        True,
+    ]
 
 
 def test_index_inputs_are_valid():
-    _, indices = random_inputs(tw.Task.parse("take(f32[7,3], reshape(i64[100], [10,10]), axis=0)").graph)
+    _, indices = random_inputs(
+        tw.Task.parse("take(f32[7,3], reshape(i64[100], [10,10]), axis=0)").graph
+    )
     assert set(indices) == set(range(7))
-    _, columns, offsets, _ = random_inputs(tw.Task.parse("sparse.csrmv(sparse.CSR(f32[99], i32[99], i32[10], [9,7]), f32[7])").graph)
-    assert (set(columns), offsets[0], offsets[-1], sorted(offsets)) == (set(range(7)), 0, 99, list(offsets))
+    _, columns, offsets, _ = random_inputs(
+        tw.Task.parse("sparse.csrmv(sparse.CSR(f32[99], i32[99], i32[10], [9,7]), f32[7])").graph
+    )
+    assert (set(columns), offsets[0], offsets[-1], sorted(offsets)) == (
+        set(range(7)),
+        0,
+        99,
+        list(offsets),
+    )

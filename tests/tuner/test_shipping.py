@@ -46,18 +46,28 @@ def test_a_saved_kernel_loads_without_lowering(tmp_path, monkeypatch):
     kernel.save(path := tmp_path / "dense.kernel")
     monkeypatch.delattr("tunewright.compiler.cpu.target.lower")
     loaded = tw.load(path)
-    assert (loaded.origin, loaded.config, loaded.explain()) == (kernel.origin, kernel.config, kernel.explain())
+    assert (loaded.origin, loaded.config, loaded.explain()) == (
+        kernel.origin,
+        kernel.config,
+        kernel.explain(),
+    )
     np.testing.assert_array_equal(loaded.bind(*arrays[1:])(arrays[0]), kernel(*arrays))
 
 
 def test_what_cannot_be_loaded_is_refused(tmp_path):
     tw.build("exp(f32[4])").save(path := tmp_path / "exp.kernel")
     saved, data = Saved.read(path), path.read_bytes()
-    foreign = msgspec.structs.replace(saved.device, isa="neon" if platform.machine() == "x86_64" else "avx2")
+    foreign = msgspec.structs.replace(
+        saved.device, isa="neon" if platform.machine() == "x86_64" else "avx2"
+    )
     saved._replace(device=foreign).write(path)
     with pytest.raises(tw.InputError, match="it lacks"):
         tw.load(path)
-    for content, message in ((data[:-9], "damaged"), (b"text", "not a saved kernel"), (data.replace(b"1\n", b"9\n", 1), "another release")):
+    for content, message in (
+        (data[:-9], "damaged"),
+        (b"text", "not a saved kernel"),
+        (data.replace(b"1\n", b"9\n", 1), "another release"),
+    ):
         path.write_bytes(content)
         with pytest.raises(tw.InputError, match=message):
             tw.load(path)
@@ -65,15 +75,40 @@ def test_what_cannot_be_loaded_is_refused(tmp_path):
 
 @needs_compiler
 def test_a_c_program_links_several_exports(tmp_path, log):
-    write(log, record(1e-6, DENSE, knobs={"vectorize": "columns", "pack_columns": "whole", "threads": as_target("cpu").threads}))
-    assert "(tuned)" in tunewright("export", DENSE, "--log", log, "--out", tmp_path, "--name", "layer").stdout
+    write(
+        log,
+        record(
+            1e-6,
+            DENSE,
+            knobs={
+                "vectorize": "columns",
+                "pack_columns": "whole",
+                "threads": as_target("cpu").threads,
+            },
+        ),
+    )
+    assert (
+        "(tuned)"
+        in tunewright("export", DENSE, "--log", log, "--out", tmp_path, "--name", "layer").stdout
+    )
     tunewright("export", "topk(f32[64,80], k=3)", "--out", tmp_path, "--name", "top")
     (tmp_path / "main.c").write_text(PROGRAM)
-    subprocess.run(["cc", "-std=c11", "-Wall", "-Werror", "-pthread", "main.c", "tw_layer.o", "tw_top.o"], cwd=tmp_path, check=True)
+    subprocess.run(
+        ["cc", "-std=c11", "-Wall", "-Werror", "-pthread", "main.c", "tw_layer.o", "tw_top.o"],
+        cwd=tmp_path,
+        check=True,
+    )
     x, w, bias = (random_array(shape, seed=n) for n, shape in enumerate(((64, 96), (80, 96), 80)))
-    output = subprocess.run([tmp_path / "a.out"], input=b"".join(a.tobytes() for a in (x, w, bias)), capture_output=True, check=True)
+    output = subprocess.run(
+        [tmp_path / "a.out"],
+        input=b"".join(a.tobytes() for a in (x, w, bias)),
+        capture_output=True,
+        check=True,
+    )
     y = x @ w.T + bias
-    np.testing.assert_allclose(np.frombuffer(output.stdout, "f"), [*y.flat, *np.sort(y)[:, :-4:-1].flat], atol=1e-4)
+    np.testing.assert_allclose(
+        np.frombuffer(output.stdout, "f"), [*y.flat, *np.sort(y)[:, :-4:-1].flat], atol=1e-4
+    )
 
 
 @needs_compiler
@@ -84,7 +119,23 @@ def test_names_stay_text_in_a_header(tmp_path):
     operator.__name__ = "evil */ int main; /* ??/\n#error é\\"
     task = tw.Task(operator, tw.placeholder(4, name="int) {*/"))
     code, header = export(task, as_target("cpu"), {}, tmp_path)
-    subprocess.run(["cc", "-std=c11", "-Wall", "-Werror", "-shared", "-fPIC", "-xc", header, "-xnone", code, "-o", tmp_path / "a.so"], check=True)
+    subprocess.run(
+        [
+            "cc",
+            "-std=c11",
+            "-Wall",
+            "-Werror",
+            "-shared",
+            "-fPIC",
+            "-xc",
+            header,
+            "-xnone",
+            code,
+            "-o",
+            tmp_path / "a.so",
+        ],
+        check=True,
+    )
     x, y = np.ones(4, "f"), np.zeros(4, "f")
     assert getattr(ctypes.CDLL(tmp_path / "a.so"), code.stem)(x.ctypes, y.ctypes) == 0
     assert y.tolist() == [2] * 4
@@ -93,7 +144,9 @@ def test_names_stay_text_in_a_header(tmp_path):
 def test_a_whole_log_is_exported(tmp_path, log):
     write(log, record(1e-6, "exp(f32[9])"), record(1e-6, "nn.relu(i8[9])"))
     tunewright("export", "--log", log, "--out", tmp_path / "out")
-    assert sorted(path.name.split("_")[1] + path.suffix for path in (tmp_path / "out").iterdir()) == ["exp.h", "exp.o", "relu.h", "relu.o"]
+    assert sorted(
+        path.name.split("_")[1] + path.suffix for path in (tmp_path / "out").iterdir()
+    ) == ["exp.h", "exp.o", "relu.h", "relu.o"]
 
 
 def test_every_shipped_record_still_compiles_for_its_target():

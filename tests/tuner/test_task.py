@@ -11,7 +11,10 @@ DENSE = "nn.dense(f32[128,768], const(f32[3072,768]))"
 
 
 def test_the_way_a_task_is_written_does_not_matter():
-    x, w = tw.placeholder((128, 768), np.float32, name="a"), tw.placeholder((3072, 768), "f32", const=True)
+    x, w = (
+        tw.placeholder((128, 768), np.float32, name="a"),
+        tw.placeholder((3072, 768), "f32", const=True),
+    )
     same = [
         tw.Task(ops.nn.dense, x, w),
         tw.Task(ops.nn.dense, weight=w, data=x),
@@ -19,13 +22,23 @@ def test_the_way_a_task_is_written_does_not_matter():
         tw.Task.parse("nn.dense(weight=const(f32[3072,768]), data=f32[128,768])"),
     ]
     assert {str(task) for task in same} == {DENSE}
-    assert {task.hash for task in (*same, tw.Task(lambda a, b: ops.nn.dense(a, b), x, w))} == {same[0].hash}
+    assert {task.hash for task in (*same, tw.Task(lambda a, b: ops.nn.dense(a, b), x, w))} == {
+        same[0].hash
+    }
     assert tw.Task.parse(DENSE.replace("const(f32[3072,768])", "f32[3072,768]")) != same[0]
 
 
 def test_hashes_are_those_of_released_logs(golden):
-    workloads = [DENSE, "topk(f32[64,32000], k=50)", "nn.softmax(f16[3,5])", "nn.conv2d_nchw(f32[1,3,9,9], f32[4,3,3,3], padding=1)"]
-    golden("hashes.txt", "\n".join(f"{tw.Task.parse(workload).hash} {workload}" for workload in workloads))
+    workloads = [
+        DENSE,
+        "topk(f32[64,32000], k=50)",
+        "nn.softmax(f16[3,5])",
+        "nn.conv2d_nchw(f32[1,3,9,9], f32[4,3,3,3], padding=1)",
+    ]
+    golden(
+        "hashes.txt",
+        "\n".join(f"{tw.Task.parse(workload).hash} {workload}" for workload in workloads),
+    )
 
 
 @pytest.mark.parametrize(

@@ -27,8 +27,12 @@ def test_tune_log_resume_apply(log, strategy):
     assert (first.trials, second.trials, len(set(map(config_key, searched)))) == (9, 7, 16)
     assert searched[0] == task.space().default
     assert {record.status for record in records} == {"ok"}
-    final = [record for record in records if record.phase == "final" and record.run == records[-1].run]
-    assert {config_key(task.space().default), config_key(first.config)} <= {config_key(r.config) for r in final}
+    final = [
+        record for record in records if record.phase == "final" and record.run == records[-1].run
+    ]
+    assert {config_key(task.space().default), config_key(first.config)} <= {
+        config_key(r.config) for r in final
+    }
     assert second.seconds == min(record.seconds for record in final) <= second.default_seconds
     assert all(record.calibration.keys() == {"compute", "memory"} for record in final)
     with tw.apply_best(log):
@@ -43,7 +47,9 @@ def test_a_small_space_ends_early_and_says_so(log):
     assert result.stopped == "every config was tried"
     assert 1 < result.trials <= task.space().size
     assert tw.tune(task, trials=3, log=log, cache="cold").trials == 3
-    assert Counter(record.cache for record in read_log(log) if record.phase == "search")["cold"] == 3
+    assert (
+        Counter(record.cache for record in read_log(log) if record.phase == "search")["cold"] == 3
+    )
 
 
 def test_configs_that_give_the_same_code_are_timed_once(log):
@@ -56,13 +62,17 @@ def test_configs_that_give_the_same_code_are_timed_once(log):
 
 def test_locked_knobs_stay(log):
     tw.tune(DENSE, trials=8, log=log, fixed={"vectorize": "depth"})
-    assert [r.config["vectorize"] for r in read_log(log) if r.phase == "search"][1:] == ["depth"] * 7
+    assert [r.config["vectorize"] for r in read_log(log) if r.phase == "search"][1:] == [
+        "depth"
+    ] * 7
 
 
 def test_faulty_candidates_are_logged_and_the_search_goes_on(log):
     task = faulty(["none", "crash", "hang", "wrong", "unwritten", "refused", "vector"])
     result = tw.tune(task, trials=7, log=log, strategy="grid", timeout=2)
-    trials = {record.config["fault"]: record for record in read_log(log) if record.phase == "search"}
+    trials = {
+        record.config["fault"]: record for record in read_log(log) if record.phase == "search"
+    }
     assert {fault: record.status for fault, record in trials.items()} == {
         "none": "ok", "crash": "crashed", "hang": "timeout", "wrong": "wrong", "unwritten": "wrong",
         "refused": "invalid", "vector": "ok",
@@ -113,7 +123,9 @@ def test_a_script_with_no_main_guard_and_a_lambda(tmp_path):
         "task = tw.Task(lambda x: tw.ops.sum(x * x, 1), tw.placeholder((9, 99)))\n"
         "print(tw.tune(task, trials=2, strategy='random').trials)"
     )
-    result = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True
+    )
     assert (result.stdout, result.stderr) == ("started\n2\n", "")
     (log,) = (tmp_path / "tuning_logs").iterdir()
     assert all(record.current_task().hash == record.task for record in read_log(log))
@@ -122,12 +134,18 @@ def test_a_script_with_no_main_guard_and_a_lambda(tmp_path):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_leaves_its_trials_and_no_worker(log, how):
     command = [PROGRAM, "tune", DENSE, "--seconds", "600", "--strategy", "random", "--log", log]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
         wait_until(lambda: lines_in(log) >= 3)
         workers = psutil.Process(process.pid).children()
         os.killpg(process.pid, how)
         output, _ = process.communicate()
     assert workers
-    wait_until(lambda: not any(w.is_running() and w.status() != psutil.STATUS_ZOMBIE for w in workers))
+    wait_until(
+        lambda: not any(w.is_running() and w.status() != psutil.STATUS_ZOMBIE for w in workers)
+    )
     assert len(list(read_log(log))) >= 3
-    assert (process.returncode, "best so far" in output) == ((130, True) if how == signal.SIGINT else (-9, False))
+    assert (process.returncode, "best so far" in output) == (
+        (130, True) if how == signal.SIGINT else (-9, False)
+    )

@@ -51,6 +51,7 @@ class Facts(NamedTuple):
     balance: float = 1
     redundancy: float = 1
     runs: float = 1
+    prefetches: bool = False
 
 
 def stage_facts(schedule: Schedule, target: CpuTarget) -> dict[str, Facts]:
@@ -79,9 +80,9 @@ def stage_facts(schedule: Schedule, target: CpuTarget) -> dict[str, Facts]:
         issue, overhead = facts.issue * placed.runs, facts.overhead * placed.runs
         a, b, c = (amount * placed.runs for amount in facts.traffic)
         waiting = max(a / _BYTES_PER_CYCLE[0], b / _BYTES_PER_CYCLE[1] + c / _BYTES_PER_CYCLE[2])
-        cycles = (max(issue + overhead, waiting) + min(issue + overhead, waiting) / 4) / (
-            threads * balance
-        )
+        prefetches = any(loop.prefetches for loop in placed.stage.loops)
+        hidden, shown = sorted((issue + overhead, waiting))
+        cycles = (shown + hidden / (6 if prefetches else 4)) / (threads * balance)
         cycles += _LAUNCH * (threads > 1 and not placed.stage.site)
         found[definition.name] = facts._replace(
             cycles=cycles,
@@ -93,6 +94,7 @@ def stage_facts(schedule: Schedule, target: CpuTarget) -> dict[str, Facts]:
             balance=balance,
             redundancy=redundancy,
             runs=placed.runs,
+            prefetches=prefetches,
         )
     return found
 

@@ -56,7 +56,9 @@ def read_log(path: PathLike) -> Iterator[Record]:
             records = [_decoder.decode(line)]
         except (ValueError, RecursionError):
             records, problem = _salvaged(line, f"{path}:{number}")
-            is_log |= len(torn := line.strip()[: len(_OUR_START)]) > 1 and _OUR_START.startswith(torn)
+            is_log |= len(torn := line.strip()[: len(_OUR_START)]) > 1 and _OUR_START.startswith(
+                torn
+            )
             if problem and (damaged := damaged + 1) <= _MOST_DAMAGE_REPORTED:
                 damage.append(f"{path}:{number}: {problem}; the line is skipped")
         for record in records:

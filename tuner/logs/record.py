@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import msgspec
 
+from tunewright.compiler.errors import InputError
 from tunewright.compiler.knobs import Config
 from tunewright.compiler.target import Device
-from tunewright.compiler.errors import InputError
 from tunewright.ops.registry import LIBRARY, OPERATORS
 from tunewright.tuner.task import Task
 
@@ -48,7 +48,11 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     def current_task(self) -> Task:
         """The task as it is defined today. An InputError says that it is no longer the record's."""
         is_users = self.workload.partition("(")[0] in OPERATORS.keys() - LIBRARY.keys()
-        task = Task.restore(self.workload, self.graph) if self.graph and not is_users else Task.parse(self.workload)
+        task = (
+            Task.restore(self.workload, self.graph)
+            if self.graph and not is_users
+            else Task.parse(self.workload)
+        )
         if task.hash != self.task:
             raise InputError("its definition has changed")
         return task

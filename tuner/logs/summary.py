@@ -20,7 +20,11 @@ class Change(NamedTuple):
         if not (self.old and self.new):
             return {}
         before, after = self.old.config, self.new.config
-        return {name: (before.get(name), after.get(name)) for name in before | after if before.get(name) != after.get(name)}
+        return {
+            name: (before.get(name), after.get(name))
+            for name in before | after
+            if before.get(name) != after.get(name)
+        }
 
 
 def summary(standings: Standings) -> list[Record]:
@@ -52,6 +56,10 @@ def changes(old: Standings, new: Standings) -> Iterator[Change]:
     winners = new.winners()
     exact = [unmatched.pop((record.task, record.target), None) for record in winners]
     for before, record in zip(exact, winners):
-        alike = (key for key, other in unmatched.items() if (other.workload, other.target) == (record.workload, record.target))
+        alike = (
+            key
+            for key, other in unmatched.items()
+            if (other.workload, other.target) == (record.workload, record.target)
+        )
         yield Change(before or ((key := next(alike, None)) and unmatched.pop(key)) or None, record)
     yield from (Change(record, None) for record in unmatched.values())

@@ -10,8 +10,8 @@ from typing import Any
 
 from tunewright.compiler.cpu import host
 from tunewright.compiler.target import Binary, Target
-from tunewright.tuner.measuring.measurer import Candidate, Measurer
 from tunewright.tuner.errors import TuningError
+from tunewright.tuner.measuring.measurer import Candidate, Measurer
 from tunewright.tuner.measuring.messages import Job, Outcome, Round
 from tunewright.tuner.measuring.worker import Worker, WorkerLost
 

@@ -1,6 +1,7 @@
 """A child process that may crash or hang, and the handle to it."""
 
 import contextlib
+import gc
 import os
 import resource
 import signal
@@ -94,6 +95,8 @@ def serve(descriptor: int) -> None:
     connection = Connection(descriptor)
     with contextlib.suppress(EOFError, ConnectionError):
         bench = Bench(connection.recv())
+        gc.freeze()
+        gc.set_threshold(50_000)  # lowering makes many small objects, and few cycles
         while True:
             method, arguments = connection.recv()
             try:

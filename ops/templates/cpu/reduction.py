@@ -38,7 +38,10 @@ class ReductionTemplate(Template):
         formula, lanes = self._formula, self._best.lanes
         usual = "terms" if self._best.axis in formula.reduce_axes else "outputs"
         axis = self._axes[role := knobs.choice("vectorize", self._axes, usual)]
-        knobs.offer(Kind.SPLIT, "vectors", powers_of_two(min(8, ceil_div(axis.extent, lanes))), 4)
+        # Conditions on vectors wider than a register are packed and unpacked at every step.
+        compares = bool(formula.reduction and formula.reduction.attr.member)
+        vectors = powers_of_two(min(8, ceil_div(axis.extent, lanes)))
+        knobs.offer(Kind.SPLIT, "vectors", vectors, 1 if compares else 4)
         pieces = formula.buffer.size
         if role == "outputs":
             sizes = even_blocks(axis.extent, lanes * knobs["vectors"])
@@ -50,6 +53,15 @@ class ReductionTemplate(Template):
                 Kind.SPLIT, "unroll", powers_of_two(min(8, formula.reduce_axes[-1].extent)), 4
             )
             pieces = ceil_div(pieces, 1024)
+        elif formula.axes:
+            rows = powers_of_two(min(formula.axes[-1].extent, 8 // knobs["vectors"]))
+            knobs.offer(
+                Kind.SPLIT,
+                "tile_rows",
+                rows,
+                4 if compares else 1,
+                "the accumulators must fit the registers",
+            )
         terms = math.prod(k.extent for k in formula.reduce_axes)
         most = min(
             4 * self._target.threads, formula.reduce_axes[0].extent, terms // _FEWEST_TERMS_PER_PART
@@ -75,7 +87,11 @@ class ReductionTemplate(Template):
         summed = [k.name for k in formula.reduce_axes if k.name != axis]
         if config["vectorize"] == "terms":
             steps, lanes = loops.split(axis, width * config["vectors"])
-            loops.innermost(*outer, *summed, steps, lanes)
+            rows: list[str] = []
+            if "tile_rows" in config:  # several streams hide more of the memory's latency
+                outer[-1], *rows = loops.split(outer[-1], config["tile_rows"])
+            loops.innermost(*outer, *summed, steps, *rows, lanes)
+            loops.unroll(*rows)
         else:
             vectors = config["vectors"]
             blocks, tiles, copies, lanes = loops.split(

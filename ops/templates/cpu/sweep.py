@@ -111,13 +111,13 @@ def share(loops: Loops, outer: Sequence[str], threads: int) -> None:
     """Run the first of these loops in parallel: enough of them for an even share, and no more."""
     if threads == 1 or not outer:
         return
-    wanted, chosen = _PIECES_PER_THREAD * threads, list[str]()
+    missing, chosen, extents = _PIECES_PER_THREAD * threads, [], loops.stage.extents()
     for loop in outer:
-        missing, extent = ceil_div(wanted, max(loops.count(*chosen), 1)), loops.count(loop)
+        extent = max(extents[loop], 1)
         chosen.append(
             loops.split(loop, ceil_div(extent, missing))[0] if extent >= 4 * missing else loop
         )
-        if extent >= missing:
+        if (missing := ceil_div(missing, extent)) == 1:
             break
     loops.parallel(loops.fuse(chosen), threads)
 

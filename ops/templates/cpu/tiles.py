@@ -16,6 +16,7 @@ SIDES = ["rows", "columns"]
 _ORDERS = [SIDES[::-1], SIDES]
 _MOST_ROWS = 14
 _MOST_VECTORS = 8
+_FEW_ROWS = 100
 _SHORTEST_DEPTH_BLOCK = 128
 _LONGEST_UNROLLED_TAPS = 9
 
@@ -93,7 +94,9 @@ def _best_tile(length: int, height: int, registers: int, widths: range) -> tuple
             [(n, total // n), (total % n, total % n > 0)]
             for n, total in zip(tile, (length, height))
         )
-        return sum(i * j * (max(a * b, a + b, 9) + (a + b) / 4) for a, i in across for b, j in down)
+        return sum(
+            i * j * (max(a * b, a + b, 9) + a / 3 + b / 5) for a, i in across for b, j in down
+        )
 
     return min(((n, rows) for n in widths for rows in _heights(n, height, registers)), key=cost)
 
@@ -110,6 +113,10 @@ def offer_blocks(knobs: Knobs, shape: Shape, target: CpuTarget, footprint: int =
                 (knobs[f"tile_{SIDES[side]}"], 1) if len(extents) == 1 else (1, extents[-1])
             )
             usual = ceil_div(usual_rows, line) if side == ROWS else 64
+            if (
+                side == ROWS and math.prod(extents) < 2 * _FEW_ROWS
+            ):  # one pass over the other operand
+                usual = extents[-2:][0]
             knobs.offer(
                 Kind.SPLIT, f"block_{SIDES[side]}", even_blocks(extents[-2:][0], unit), usual
             )
@@ -118,7 +125,7 @@ def offer_blocks(knobs: Knobs, shape: Shape, target: CpuTarget, footprint: int =
             shape.depth[0], 4 if inner == 1 else 1, ceil_div(_SHORTEST_DEPTH_BLOCK, inner)
         )
         knobs.offer(
-            Kind.SPLIT, "block_depth", sizes, ceil_div(1024, inner) if steps > 1536 else sizes[-1]
+            Kind.SPLIT, "block_depth", sizes, ceil_div(384, inner) if steps > 1200 else sizes[-1]
         )
     last = shape.depth[-1]
     if len(shape.depth) > 1 and last <= _LONGEST_UNROLLED_TAPS and knobs["vectorize"] != "depth":
@@ -134,6 +141,16 @@ def offer_blocks(knobs: Knobs, shape: Shape, target: CpuTarget, footprint: int =
     if all(extents != [1] for extents in shape.sides):
         knobs.offer(Kind.REORDER, "block_order", _ORDERS)
         knobs.offer(Kind.REORDER, "tile_order", _ORDERS)
+
+
+def offer_prefetch(knobs: Knobs, sizes: Sequence[int], target: CpuTarget) -> None:
+    """`sizes` has, by side, the bytes of an operand that is packed whole."""
+    if "tile_order" in knobs.declared and (size := sizes[streamed_side(knobs)]) > target.caches[1]:
+        knobs.offer(Kind.CHOICE, "prefetch", [False, True], size > 4 * target.caches[1])
+
+
+def streamed_side(config: Config | Knobs) -> int:
+    return SIDES.index(config["tile_order"][0])
 
 
 def block_sizes(product: Product, digits: Mapping[Var, Digit], config: Config) -> dict[Var, int]:
@@ -152,9 +169,17 @@ def block_sizes(product: Product, digits: Mapping[Var, Digit], config: Config) -
 
 
 def tile(
-    loops: Loops, product: Product, inner: Mapping[Var, str], config: Config, lanes: int
+    loops: Loops,
+    product: Product,
+    inner: Mapping[Var, str],
+    config: Config,
+    lanes: int,
+    streamed: str,
 ) -> dict[int, Site]:
-    """Schedule the loops inside a block. Returns, by side, a site inside the block to pack at."""
+    """Schedule the loops inside a block. Returns, by side, a site inside the block to pack at.
+
+    `streamed` is the packed operand of the outer loop over tiles.
+    """
     vector, names = config["vectorize"], dict(inner)
     steps: dict[int, list[str]] = {}
     unrolled: list[tuple[int, str]] = []
@@ -204,5 +229,7 @@ def tile(
         loops.vectorize(lane)
     if blocks and walk:
         loops.cache_write(walk[-1])
+    if config.get("prefetch") and (reusing := tiles[order[1]]):
+        loops.prefetch(streamed, reusing[0])
     sites = {side: loops.site(blocks[0]) for side in order if blocks}
     return sites | {side: loops.site(tiles[side][-1]) for side in order[:1] if tiles[side]}

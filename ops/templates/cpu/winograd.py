@@ -29,6 +29,8 @@ class WinogradTemplate(Template):
         knobs.offer(Kind.CHOICE, "pack_rows", ["whole", "block"])
         tiles.offer_tile(knobs, shape, self._target, spans_lines=True)
         tiles.offer_blocks(knobs, shape, self._target, points)
+        filters = points * math.prod([*shape.depth, *shape.sides[1], shape.itemsize])
+        tiles.offer_prefetch(knobs, [0, filters], self._target)
         offer_threads(knobs, *self.members)
 
     def definitions(self, config: Config) -> Sequence[Definition]:
@@ -43,13 +45,11 @@ class WinogradTemplate(Template):
             host, tiles.block_sizes(stages.product, stages.digits, config), threads
         )
         sweep(host, target, inner=inner)
-        tiles.tile(
-            core,
-            stages.product,
+        axes, filters = (
             {axis: axis.name for axis in stages.core.axes},
-            config,
-            self._lanes,
+            stages.filters[1].formula.name,
         )
+        tiles.tile(core, stages.product, axes, config, self._lanes, filters)
         sweep(packed, target)
         outer = sweep(padded, target)
         is_whole = config["pack_rows"] == "whole"
