@@ -110,7 +110,10 @@ class Kernel(BoundKernel):
 def load(path: str | os.PathLike[str]) -> Kernel:
     """A kernel that was saved. The file holds machine code, so load only those that you trust."""
     device, signature, binary, provenance = Saved.read(Path(path))
-    return Kernel(as_target(device.spec), signature, binary, provenance)
+    target = as_target(device.spec)
+    if device.kind == "cuda-sim" and target.device != device:
+        raise InputError(f"{path} was built for the {device.model}, which this CPU is not")
+    return Kernel(target, signature, binary, provenance)
 
 
 def as_numpy(value: Any, name: str) -> Array:

@@ -1,6 +1,9 @@
 """What a kernel takes and gives."""
 
-from typing import NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from tunewright.compiler.dtypes import BY_SHORT_NAME, SHORT_NAMES, DType, type_text
 from tunewright.compiler.errors import ArgumentTypeError, InputError
@@ -52,3 +55,31 @@ class Signature(NamedTuple):
     @property
     def nbytes(self) -> int:
         return sum(parameter.nbytes for parameter in (*self.inputs, *self.outputs))
+
+
+def are_ready(
+    inputs: Sequence[Parameter],
+    given: Sequence[Any],
+    outputs: Sequence[Parameter],
+    out: Sequence[Any] | None,
+    is_exempt: Callable[[Any], bool] = lambda _: False,
+) -> bool:
+    """Whether the arrays can be used as they are: what entry.ll asks on a CPU."""
+    if len(given) != len(inputs) or (out is not None and len(out) != len(outputs)):
+        return False
+    earlier: list[Any] = []
+    for number, (parameter, array) in enumerate(zip((*inputs, *outputs), (*given, *(out or ())))):
+        if is_exempt(array):
+            continue
+        if type(array) is not np.ndarray or (array.dtype, array.shape) != (
+            parameter.dtype,
+            parameter.shape,
+        ):
+            return False
+        is_safe = number < len(inputs) or (
+            array.flags.writeable and not any(np.may_share_memory(array, x) for x in earlier)
+        )
+        if not (is_safe and array.flags.c_contiguous and array.flags.aligned):
+            return False
+        earlier.append(array)
+    return True

@@ -66,7 +66,7 @@ class Executable(ABC):
         """Prepares the const inputs now, and takes only the others."""
 
     def accepts(self, array: object) -> bool:
-        """Whether an array is the device's own, so that it needs no conversion."""
+        """Whether an array is the device's own, which the entry checks for itself."""
         return False
 
     @abstractmethod

@@ -1,12 +1,15 @@
-"""Targets by name: `cpu`, `cpu:avx2`, `cpu,threads=4,winograd=off`."""
+"""Targets by name: `cpu`, `cpu:avx2`, `cpu,threads=4,winograd=off`, `cuda:sm_90`, `cuda-sim`."""
 
 from dataclasses import replace
 
 from tunewright.compiler.cpu import host
 from tunewright.compiler.cpu.target import CpuTarget
+from tunewright.compiler.cuda.target import DEFAULT_ARCHITECTURE, CudaTarget, SimulatedTarget
 from tunewright.compiler.errors import ArgumentTypeError, InputError, unknown_name
 from tunewright.compiler.schedule.loop_steps import MAX_THREADS
 from tunewright.compiler.target import Device, Target
+
+_KINDS = ["cpu", "cuda", "cuda-sim"]
 
 
 def target_for(device: Device) -> Target | None:
@@ -26,8 +29,16 @@ def as_target(spec: str | Target) -> Target:
         raise ArgumentTypeError(f"target must be a name such as 'cpu', not {spec!r}")
     name, *options = (part.strip() for part in spec.split(","))
     kind, _, isa = name.partition(":")
+    if kind not in _KINDS:
+        raise InputError(unknown_name("target", kind, _KINDS))
     if kind != "cpu":
-        raise InputError(unknown_name("target", kind, ["cpu"]))
+        if options:
+            raise InputError(f"the target {kind} takes no options, and has {options[0]!r}")
+        return (
+            CudaTarget.named(isa)
+            if kind == "cuda"
+            else SimulatedTarget(isa or DEFAULT_ARCHITECTURE)
+        )
     target = CpuTarget.named(isa)
     for option in options:
         match option.split("="):

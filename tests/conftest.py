@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--targets", default="cpu", help="where the operator tests run")
+    parser.addoption("--targets", default="cpu cuda-sim", help="where the operator tests run")
     parser.addoption("--update-golden", action="store_true", help="rewrite the expected texts")
 
 

@@ -20,6 +20,7 @@ DEFAULT_TOLERANCE = 0.25
 
 _ATTEMPTS = (0.15, 0.4, 1.0)  # in seconds: an alarm needs all of them to be slow
 _BUSY = 0.1
+_PROBES = ("compute", "memory")
 
 
 class Verdict(StrEnum):
@@ -103,8 +104,8 @@ def _allowance(record: Record, task: Task, now: Round) -> float:
     # Other programs take our CPUs, and also hold up the threads that wait for those.
     crowding = 1 / (1 - min(now.busy, 0.7)) ** 2 if now.busy > _BUSY else 1.0
     then = record.calibration or {}
-    if not all(then.get(name, 0) > 0 for name in now.calibration):
+    if not all(times.get(name, 0) > 0 for times in (then, now.calibration) for name in _PROBES):
         return crowding
     streaming = min(task.signature.nbytes / STREAMED_BYTES * then["memory"] / record.time, 1)
-    compute, memory = (now.calibration[name] / then[name] for name in ("compute", "memory"))
+    compute, memory = (now.calibration[name] / then[name] for name in _PROBES)
     return max(compute, compute * (1 - streaming) + memory * streaming, crowding)

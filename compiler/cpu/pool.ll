@@ -12,6 +12,7 @@
 @job = internal global %job zeroinitializer, align 128
 @busy = internal global i32 0, align 128
 @started = internal global i64 1 ; the caller is thread 0
+@caller.cpu = internal global i32 -1, align 128
 @limit = internal global i64 0, align 128
 
 declare i32 @clock_gettime(i32, ptr)
@@ -19,6 +20,8 @@ declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare i32 @pthread_detach(i64)
 declare i32 @pthread_sigmask(i32, ptr, ptr)
 declare i32 @sched_getaffinity(i32, i64, ptr)
+declare i32 @sched_getcpu()
+declare i32 @sched_setaffinity(i32, i64, ptr)
 declare i32 @sched_yield()
 declare i32 @sem_init(ptr, i32, i32)
 declare i32 @sem_post(ptr)
@@ -54,6 +57,8 @@ serial:
   ret void
 post:
   %threads = call i64 @start_workers(i64 %useful)
+  %cpu = call i32 @sched_getcpu()
+  store atomic i32 %cpu, ptr @caller.cpu monotonic, align 4
   %pieces = mul i64 %threads, 8
   %share = sdiv i64 %count, %pieces
   %chunk = call i64 @llvm.smax.i64(i64 %share, i64 1)
@@ -223,6 +228,7 @@ entry:
   %semaphore = getelementptr %slot, ptr %state, i64 0, i32 4
   br label %idle
 idle:
+  call void @step_aside()
   %since = call i64 @nanoseconds()
   br label %spin
 spin:
@@ -259,6 +265,37 @@ sleep:
   %error = call i32 @sem_wait(ptr %semaphore)
   %woken = icmp eq i32 %error, 0
   br i1 %woken, label %idle, label %sleep
+}
+
+; The system may wake a worker on the caller's own CPU, and leave it there for a long time.
+define internal void @step_aside() nounwind {
+entry:
+  %cpus = alloca [16 x i64]
+  %ours = call i32 @sched_getcpu()
+  %theirs = load atomic i32, ptr @caller.cpu monotonic, align 4
+  %same = icmp eq i32 %ours, %theirs
+  %known = icmp ult i32 %ours, 1024
+  %crowded = and i1 %same, %known
+  br i1 %crowded, label %ask, label %done
+ask:
+  %error = call i32 @sched_getaffinity(i32 0, i64 128, ptr %cpus)
+  %answered = icmp eq i32 %error, 0
+  br i1 %answered, label %move, label %done
+move:
+  %byte.number = lshr i32 %ours, 3
+  %byte.at = getelementptr i8, ptr %cpus, i32 %byte.number
+  %low = trunc i32 %ours to i3
+  %shift = zext i3 %low to i8
+  %bit = shl i8 1, %shift
+  %byte = load i8, ptr %byte.at
+  %without = xor i8 %byte, %bit
+  store i8 %without, ptr %byte.at
+  call i32 @sched_setaffinity(i32 0, i64 128, ptr %cpus)
+  store i8 %byte, ptr %byte.at
+  call i32 @sched_setaffinity(i32 0, i64 128, ptr %cpus)
+  br label %done
+done:
+  ret void
 }
 
 define internal i64 @nanoseconds() nounwind {

@@ -53,6 +53,18 @@ def aligned_copy(array: Array) -> Array:
     return copy
 
 
+def host_timer(entry: Entry, inputs: Sequence[Array], outputs: Sequence[Array]) -> Timer:
+    given, results = tuple(inputs), tuple(outputs)
+
+    def seconds(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            entry(given, results)
+        return time.perf_counter() - start
+
+    return seconds
+
+
 class _MethodDef(ctypes.Structure):
     _fields_ = (
         ("name", ctypes.c_char_p),
@@ -141,15 +153,7 @@ class CpuExecutable(Executable):
             ctypes.memset(memory, 0xFF, size)
 
     def timer(self, entry: Entry, inputs: Sequence[Array], outputs: Sequence[Array]) -> Timer:
-        given, results = tuple(inputs), tuple(outputs)
-
-        def seconds(calls: int) -> float:
-            start = time.perf_counter()
-            for _ in range(calls):
-                entry(given, results)
-            return time.perf_counter() - start
-
-        return seconds
+        return host_timer(entry, inputs, outputs)
 
     def _entry(
         self,

@@ -155,6 +155,12 @@ def below(expr: Expr, limit: int) -> Expr:
                 return below(
                     scaled, limit * atom.attr if coefficient > 0 else (limit - 1) * atom.attr + 1
                 )
+        if atom.op is Op.LANE and abs(coefficient) == 1 and is_bounded(expr):
+            # Where a vector is never on both sides of the limit, its first lane speaks for all.
+            first = linear([(expr, 1), (atom, -coefficient)])
+            multiples, rest = terms_of(plus(first, (coefficient < 0) - limit))
+            if first.lanes == 1 and math.gcd(*multiples.values(), rest) % atom.attr == 0:
+                return below(first, limit)
     scale = math.gcd(*terms.values())
     left = linear((atom, coefficient // scale) for atom, coefficient in terms.items())
     if not (is_bounded(expr) and is_bounded(left)):

@@ -67,6 +67,7 @@ class Op(StrEnum):
     SHUFFLE = auto()  # attr: which lanes of the joined args to take
     LANE_BITS = auto()  # a uint64 whose bit n is lane n of a condition
     LOWEST_BIT = auto()  # the position of the lowest bit that is set
+    EXCHANGE = auto()  # the value of the GPU thread whose lane in the warp is ours ^ attr
     REDUCE = auto()  # attr: a Reduction; args: the terms
     FOLD = auto()  # a REDUCE that no schedule sees: plain loops, where it stands
 

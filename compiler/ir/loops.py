@@ -6,6 +6,7 @@ from enum import StrEnum, auto
 from typing import TypeAlias
 
 from tunewright.compiler.ir.expr import FALSE, TRUE, Buffer, Expr, Var
+from tunewright.compiler.ir.reducers import Reducer
 
 
 class LoopKind(StrEnum):
@@ -13,11 +14,17 @@ class LoopKind(StrEnum):
     PARALLEL = auto()
     UNROLLED = auto()
     VECTOR = auto()
+    BLOCK_X, BLOCK_Y, BLOCK_Z = "blockIdx.x", "blockIdx.y", "blockIdx.z"
+    THREAD_X, THREAD_Y, THREAD_Z = "threadIdx.x", "threadIdx.y", "threadIdx.z"
 
     @property
     def is_expanded(self) -> bool:
         """Whether the compiler writes out the iterations, so that no loop is left to run."""
         return self in (LoopKind.UNROLLED, LoopKind.VECTOR)
+
+
+BLOCKS = (LoopKind.BLOCK_X, LoopKind.BLOCK_Y, LoopKind.BLOCK_Z)
+THREADS = (LoopKind.THREAD_X, LoopKind.THREAD_Y, LoopKind.THREAD_Z)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +69,7 @@ class Assign:
 class Allocate:
     buffer: Buffer
     body: "Stmt"
+    is_shared: bool = False  # by the threads of a GPU block
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,13 +85,32 @@ class Prefetch:
     offset: Expr
 
 
-Stmt: TypeAlias = For | While | If | Assign | Allocate | Block | Prefetch
+@dataclass(frozen=True, slots=True)
+class Barrier:
+    """Every thread of a GPU block waits here for the others."""
+
+
+@dataclass(frozen=True, slots=True)
+class AllReduce:
+    """Folds the values at these places across threadIdx.x, and leaves thread 0 the result."""
+
+    places: tuple[Expr, ...]
+    reducer: Reducer
+    threads: int
+
+
+Stmt: TypeAlias = For | While | If | Assign | Allocate | Block | Prefetch | Barrier | AllReduce
 
 NOTHING = Block(())
 
 
 def store(buffer: Buffer, indices: Iterable[Expr], value: Expr) -> Assign:
     return Assign((Store(buffer, tuple(indices), value),))
+
+
+def assign(places: Iterable[Expr], values: Iterable[Expr]) -> Assign:
+    """Each place is written as the load that would read it."""
+    return Assign(tuple(Store(place.attr, place.args, v) for place, v in zip(places, values)))
 
 
 def block(statements: Iterable[Stmt]) -> Stmt:
@@ -111,7 +138,7 @@ def children(statement: Stmt) -> tuple[Stmt, ...]:
             return statement.statements
         case If():
             return statement.then, statement.otherwise
-        case Assign() | Prefetch():
+        case Assign() | Prefetch() | Barrier() | AllReduce():
             return ()
     return (statement.body,)
 
@@ -133,6 +160,8 @@ def own_expressions(statement: Stmt) -> tuple[Expr, ...]:
             return (statement.condition,)
         case Prefetch():
             return (statement.offset,)
+        case AllReduce():
+            return statement.places
         case Assign():
             return tuple(e for s in statement.stores for e in (*s.indices, s.value, s.mask))
     return ()
@@ -148,13 +177,18 @@ def stores(statement: Stmt) -> list[Store]:
     ]
 
 
+def synchronises(statement: Stmt) -> bool:
+    """Whether all the threads of a GPU block must reach it together."""
+    return any(isinstance(inner, Barrier | AllReduce) for inner in descendants(statement))
+
+
 def map_children(statement: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
     match statement:
         case Block():
             return block(map(change, statement.statements))
         case If():
             return branch(statement.condition, change(statement.then), change(statement.otherwise))
-        case Assign() | Prefetch():
+        case Assign() | Prefetch() | Barrier() | AllReduce():
             return statement
     body = change(statement.body)
     if body is NOTHING and not isinstance(statement, While):
@@ -178,6 +212,8 @@ def map_own_expressions(statement: Stmt, change: Callable[[Expr], Expr]) -> Stmt
             return If(change(statement.condition), statement.then, statement.otherwise)
         case Prefetch():
             return Prefetch(statement.buffer, change(statement.offset))
+        case AllReduce():
+            return replace(statement, places=tuple(map(change, statement.places)))
         case While():
             return While(change(statement.condition), statement.body)
         case Assign():

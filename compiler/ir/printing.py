@@ -8,7 +8,9 @@ from tunewright.compiler.ir.expr import TRUE, ZERO, Buffer, Expr, Op, Var
 from tunewright.compiler.ir.loops import (
     NOTHING,
     Allocate,
+    AllReduce,
     Assign,
+    Barrier,
     Block,
     For,
     If,
@@ -101,8 +103,12 @@ def _lines(statement: Stmt) -> Iterator[str]:
         case Block():
             for inner in statement.statements:
                 yield from _lines(inner)
-        case Allocate(buffer, body):
-            yield f"{buffer.name}: {type_text(buffer.dtype, buffer.shape)}"
+        case Barrier():
+            yield "barrier()"
+        case AllReduce(places, reducer):
+            yield f"{_listed(places)} = {reducer.name}_across_threads({_listed(places)})"
+        case Allocate(buffer, body, is_shared):
+            yield f"{buffer.name}: {'shared ' * is_shared}{type_text(buffer.dtype, buffer.shape)}"
             yield from _lines(body)
         case Assign(stores):
             targets = ", ".join(format_access(s.buffer, s.indices) for s in stores)

@@ -40,8 +40,14 @@ class Machine:
             self._machine, llvm.create_pipeline_tuning_options()
         )
 
-    def object_code(self, text: str) -> bytes:
+    def object_code(self, text: str, has_coroutines: bool = False) -> bytes:
         with _lock, _without_strength_reduction(), self._tidied(text) as module:
+            if has_coroutines:  # only a whole pipeline can split them, and the smallest will do
+                builder = llvm.create_pass_builder(
+                    self._machine, llvm.create_pipeline_tuning_options(0)
+                )
+                with builder, builder.getModulePassManager() as passes:
+                    passes.run(module, builder)
             return bytes(self._machine.emit_object(module))
 
     def assembly(self, text: str) -> str:

@@ -52,8 +52,11 @@ class Emitter(Values):
         self.forget(buffer)
 
     def loop(self, loop: For) -> None:
-        runs = loop.start.range[1] < loop.stop.range[0]
-        self.count(loop, self.value(loop.start), self.value(loop.stop), runs)
+        runs, dtype = (
+            loop.start.range[1] < loop.stop.range[0],
+            self.index_dtype(loop.start, loop.stop),
+        )
+        self.count(loop, self.index(loop.start, dtype), self.index(loop.stop, dtype), runs)
 
     def count(self, loop: For, start: Value, stop: Value, surely_runs: bool) -> None:
         code, written = self.code, _written(loop.body)

@@ -201,7 +201,7 @@ class Function:
         before.lines += body.lines
         self.start(done)
 
-    def finish(self, header: str) -> None:
+    def finish(self, header: str, ending: str = "  ret void") -> None:
         lines = [
             f"define {header} {{",
             "entry:",
@@ -209,4 +209,4 @@ class Function:
             "  br label %body",
             *self.passage.lines,
         ]
-        self.module.add("\n".join([*lines, "  ret void", "}"]))
+        self.module.add("\n".join([*lines, ending, "}"]))

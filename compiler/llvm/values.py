@@ -142,7 +142,7 @@ class Values:
         frame = _Frame(var, written, self.code.passage, dict(self._known), self._branches)
         self._frames.append(frame)
         with self.scope(is_branch=False), self.code.loop(start, stop, state) as counter:
-            self.bind(var, counter)
+            self.bind(var, self.code.convert("sext", counter, "i64"))
             yield
         self._frames.pop()
 

@@ -1,12 +1,13 @@
 """From a schedule to the loop trees that the emitter prints."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 
 from tunewright.compiler.elementary.expansion import expand_functions
+from tunewright.compiler.errors import ScheduleError
 from tunewright.compiler.graph import known_buffers
 from tunewright.compiler.ir.expr import Buffer
-from tunewright.compiler.ir.loops import Stmt, block
+from tunewright.compiler.ir.loops import BLOCKS, THREADS, LoopKind, Stmt, block
 from tunewright.compiler.ir.printing import format_loops
 from tunewright.compiler.lowering.blocking import block_long_sums
 from tunewright.compiler.lowering.expand import expand_loops
@@ -16,8 +17,11 @@ from tunewright.compiler.lowering.memory import Arena, pack_for_good, pack_while
 from tunewright.compiler.lowering.nest import nest_stages
 from tunewright.compiler.lowering.peel import peel_loops
 from tunewright.compiler.lowering.tails import separate_tails
+from tunewright.compiler.lowering.threads import map_to_threads, thread_indices
 from tunewright.compiler.lowering.transposes import transpose_in_registers
 from tunewright.compiler.schedule import Schedule
+
+Pass = Callable[[Stmt], Stmt]
 
 
 @dataclass(frozen=True)
@@ -30,18 +34,28 @@ class Program:
     read_by_run: frozenset[Buffer]
 
 
-def lower(schedule: Schedule, fuses_multiply_add: bool = True) -> Program:
-    graph = schedule.graph
-    arguments = (*graph.inputs, *graph.outputs)
-    passes: list[Callable[[Stmt], Stmt]] = [
+def _passes(arguments: Set[Buffer], for_gpu: bool) -> list[Pass]:
+    common: list[Pass] = [
         flatten_accesses,
         expand_functions,
-        separate_tails,
+        lambda statement: separate_tails(statement, thread_indices(statement)),
         peel_loops,
         expand_loops,
-        transpose_in_registers,
-        lambda statement: shuffle_gathers(statement, frozenset(arguments)),
     ]
+    if for_gpu:
+        return [map_to_threads, *common]
+    return [
+        *common,
+        transpose_in_registers,
+        lambda statement: shuffle_gathers(statement, arguments),
+    ]
+
+
+def lower(schedule: Schedule, fuses_multiply_add: bool = True, for_gpu: bool = False) -> Program:
+    _check_kinds(schedule, for_gpu)
+    graph, definitions = schedule.graph, [stage.definition for stage in schedule.stages.values()]
+    arguments = (*graph.inputs, *graph.outputs)
+    passes = _passes(frozenset(arguments), for_gpu)
 
     def finish(statement: Stmt) -> Stmt:
         for step in passes:
@@ -49,9 +63,7 @@ def lower(schedule: Schedule, fuses_multiply_add: bool = True) -> Program:
         return statement
 
     nests = nest_stages(block_long_sums(schedule.stages), fuses_multiply_add)
-    known = known_buffers(
-        graph.constants, (s.definition for s in schedule.stages.values()), arguments
-    )
+    known = known_buffers(graph.constants, definitions, arguments)
     early = [nest for nest in nests if known.issuperset(nest.outputs)]
     late = [nest for nest in nests if nest not in early]
     read_by_run = frozenset(buffer for nest in late for buffer in nest.reads)
@@ -70,3 +82,15 @@ def loop_nest(schedule: Schedule) -> str:
     """The loops that a schedule gives, before tails are peeled and loops written out."""
     nests = nest_stages(block_long_sums(schedule.stages), fuses_multiply_add=False)
     return format_loops(block(nest.statement for nest in nests))
+
+
+def _check_kinds(schedule: Schedule, for_gpu: bool) -> None:
+    foreign = (LoopKind.PARALLEL,) if for_gpu else (*BLOCKS, *THREADS)
+    for stage in schedule.stages.values():
+        for loop in (loop for loop in stage.loops if loop.kind in foreign):
+            advice = (
+                "use bind, or build for a CPU"
+                if for_gpu
+                else "use parallel, or build for cuda or cuda-sim"
+            )
+            raise ScheduleError(f"the loop {loop.name} of {stage.name} is {loop.kind}; {advice}")

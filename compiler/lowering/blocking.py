@@ -33,7 +33,7 @@ def _blocked(stage: Stage, moved: dict[Site | None, Site]) -> Stage:
     for position in reversed(range(len(stage.loops))):
         loop = stage.loops[position]
         run = 1 if loop.caches else run
-        if not loop.reduces or loop.kind is LoopKind.VECTOR:
+        if not loop.reduces or loop.kind in (LoopKind.VECTOR, LoopKind.THREAD_X):
             continue
         extent, room = extents[loop.name], limit // run
         if extent <= room:

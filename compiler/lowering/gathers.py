@@ -1,5 +1,7 @@
 """Loads whose lanes lie close together become whole-vector loads and a shuffle."""
 
+from collections.abc import Set
+
 from tunewright.compiler.ir import affine, build, loops
 from tunewright.compiler.ir.expr import Buffer, Expr, Op, lane
 from tunewright.compiler.ir.lanes import fixed_lanes, lane_pattern, stride_of
@@ -9,7 +11,7 @@ from tunewright.compiler.lowering.memory import SLACK_BYTES
 _WIDEST_STRIDE = 4
 
 
-def shuffle_gathers(statement: Stmt, arguments: frozenset[Buffer]) -> Stmt:
+def shuffle_gathers(statement: Stmt, arguments: Set[Buffer]) -> Stmt:
     """Buffers other than the arguments have slack after them, so a load may run past their end."""
 
     def change(load: Expr) -> Expr:

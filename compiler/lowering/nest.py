@@ -1,18 +1,20 @@
 """Stages become loop nests, each inside the loop at which it is computed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from tunewright.compiler.graph import Formula, unused_name
 from tunewright.compiler.ir import affine, build, loops
 from tunewright.compiler.ir.expr import ZERO, Buffer, Expr, Op, Var, const, lane, loads
-from tunewright.compiler.ir.loops import Assign, For, LoopKind, Stmt, Store
+from tunewright.compiler.ir.loops import THREADS, Allocate, AllReduce, Barrier, For, LoopKind, Stmt
 from tunewright.compiler.ir.reducers import SUM, Values
 from tunewright.compiler.lowering.prefetch import prefetches
 from tunewright.compiler.lowering.regions import Span, region
 from tunewright.compiler.schedule.nesting import enclosing_sites
 from tunewright.compiler.schedule.stage import Loop, Site, Stage
+
+_REPEATING = (LoopKind.SERIAL, LoopKind.UNROLLED)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,43 +27,63 @@ class Nest:
 
 
 def nest_stages(stages: Mapping[str, Stage], fuses_multiply_add: bool) -> list[Nest]:
-    placed: dict[str, _Placed] = {}
-    for name, stage in reversed(list(stages.items())):  # readers decide what a producer makes
-        sites = list(enclosing_sites(stages, stage))
-        outer = [v for site in sites[::-1] for v in placed[site.stage].variables_down_to(site.loop)]
-        spans = None
-        if sites:
-            (buffer,) = stage.definition.outputs
-            reads = [e.args for reader in placed.values() for e in reader.loads if e.attr is buffer]
-            spans = region(buffer, reads, set(outer))
-        placed[name] = _Placed(stage, spans, outer, fuses_multiply_add)
-
-    local = {p.stage.definition.outputs[0]: p for p in placed.values() if p.stage.site}
-    relocate = build.load_rewriter(lambda b, at: local[b].load(at) if b in local else None)
-    ordered = list(reversed(placed.values()))
-
-    def guests(site: Site, body: Stmt) -> Stmt:
-        here = [p for p in ordered if p.stage.site == site]
-        nests = [guest.statement(guests) for guest in here]
-        return loops.allocate((guest.storage for guest in here), loops.block([*nests, body]))
-
-    nests = []
-    for root in (p for p in ordered if not p.stage.site):
-        statement = root.statement(guests)
-        statement = loops.map_expressions(statement, relocate) if local else statement
-        read = frozenset(b for expr in loops.expressions(statement) for b in expr.buffers)
-        nests.append(Nest(statement, root.stage.definition.outputs, read))
+    layout, nests = _Layout(stages, fuses_multiply_add), []
+    for root in (placed for placed in layout.ordered if not placed.stage.site):
+        statement = loops.map_expressions(root.statement(), layout.relocate)
+        if not any(buffer.size for buffer in root.stage.definition.outputs):
+            statement = loops.NOTHING
+        reads = frozenset(b for expr in loops.expressions(statement) for b in expr.buffers)
+        nests.append(Nest(statement, root.stage.definition.outputs, reads))
     return nests
 
 
-Guests = Callable[[Site, Stmt], Stmt]  # puts the stages computed at a site before a statement
+class _Layout:
+    """Where every stage goes, and how much of it."""
+
+    def __init__(self, stages: Mapping[str, Stage], fuses_multiply_add: bool) -> None:
+        self.fuses_multiply_add = fuses_multiply_add
+        placed: dict[str, _Placed] = {}
+        for name, stage in reversed(list(stages.items())):  # readers decide what a producer makes
+            outer = [
+                var
+                for site in reversed(list(enclosing_sites(stages, stage)))
+                for var in placed[site.stage].variables_down_to(site.loop, stage.is_cooperative)
+            ]
+            spans = None
+            if stage.site:
+                (buffer,) = stage.definition.outputs
+                reads = [e.args for p in placed.values() for e in p.loads if e.attr is buffer]
+                spans = region(buffer, reads, set(outer))
+            placed[name] = _Placed(self, stage, spans, outer)
+        self.ordered = list(reversed(placed.values()))
+        local = {p.stage.definition.outputs[0]: p for p in self.ordered if p.stage.site}
+        self.shared = {buffer for buffer, p in local.items() if p.stage.is_cooperative}
+        self.relocate = build.load_rewriter(lambda b, at: local[b].load(at) if b in local else None)
+
+    def with_guests(self, site: Site, body: Stmt, is_repeated: bool) -> Stmt:
+        """The stages computed at a site, and then the body."""
+        guests = [placed for placed in self.ordered if placed.stage.site == site]
+        statements: list[Stmt] = []
+        unpublished: set[Buffer] = set()  # written by some threads, and not yet seen by all
+        for guest in guests:
+            if unpublished & guest.stage.definition.reads or (
+                guest.stage.is_cooperative and is_repeated
+            ):
+                statements.append(Barrier())
+                unpublished, is_repeated = set(), False
+            statements.append(guest.statement())
+            unpublished |= self.shared.intersection(guest.stage.definition.outputs)
+        result = loops.block([*statements, *[Barrier()] * bool(unpublished), body])
+        for guest in reversed(guests):
+            result = Allocate(guest.storage, result, guest.stage.is_cooperative)
+        return result
 
 
 class _Placed:
     """A stage whose region is known, and with it the extents of its loops."""
 
     def __init__(
-        self, stage: Stage, spans: list[Span] | None, outer: list[Var], fuses_multiply_add: bool
+        self, layout: _Layout, stage: Stage, spans: list[Span] | None, outer: list[Var]
     ) -> None:
         definition = stage.definition
         self.stage = stage
@@ -71,9 +93,9 @@ class _Placed:
         else:
             shape = tuple(span.extent for span in spans)
             self.storage = Buffer(self.storage.name, shape, self.storage.dtype)
+        self._layout = layout
         self._starts = [span.start for span in spans]
         self._outer = outer
-        self._fuses_multiply_add = fuses_multiply_add
 
         extents = stage.extents([span.extent for span in spans])
         taken = {var.name for var in outer}
@@ -96,51 +118,49 @@ class _Placed:
         self._at_position = build.substituter(position)
         self.loads = loads(*map(self._at_position, definition.loads))
 
-    @cached_property
-    def _hints(self) -> dict[str, list[Stmt]]:
-        """The prefetches, which go in the innermost loop that really runs."""
-        all_loops, hints = self.stage.loops, []
-        running = [x for x in all_loops if not x.kind.is_expanded and x.name in self._variables]
-        for position, loop in enumerate(all_loops):
-            read = next((load for load in self.loads if load.attr.name == loop.prefetches), None)
-            steps = self._variables_of([x for x in all_loops[position:] if x in running])
-            if read and steps:
-                before = [*self._outer, *self._variables_of(all_loops[:position])]
-                hints += prefetches(read, before, steps)
-        return {running[-1].name: hints} if hints else {}
-
-    def variables_down_to(self, loop: str) -> list[Var]:
-        return self._variables_of(self.stage.loops[: self.stage.position(loop) + 1])
+    def variables_down_to(self, loop: str, for_whole_block: bool = False) -> list[Var]:
+        around = self.stage.loops[: self.stage.position(loop) + 1]
+        return self._variables_of(
+            [x for x in around if not (for_whole_block and x.kind in THREADS)]
+        )
 
     def load(self, indices: Sequence[Expr]) -> Expr:
         return build.load(self.storage, map(affine.difference, indices, self._starts))
 
-    def statement(self, guests: Guests) -> Stmt:
+    def statement(self) -> Stmt:
         definition, all_loops = self.stage.definition, self.stage.loops
         if not isinstance(definition, Formula):
             body = loops.map_expressions(definition.body, self._at_position)
-            body = self._wrap(all_loops, body, self._guards, guests)
+            body = self._wrap(all_loops, body, self._guards, hosts=True)
         elif not definition.reduction:
             body = loops.store(self.storage, self._indices, self._at_position(definition.body))
-            body = self._wrap(all_loops, body, self._guards, guests)
+            body = self._wrap(all_loops, body, self._guards, hosts=True)
         else:
-            body = self._reduction(definition, definition.reduction, guests)
+            body = self._reduction(definition, definition.reduction)
         settled = (guard for guard in self._guards if guard.variables <= set(self._outer))
         return loops.branch(build.all_of(settled), body)
 
-    def _reduction(self, formula: Formula, reduce: Expr, guests: Guests) -> Stmt:
+    def _reduction(self, formula: Formula, reduce: Expr) -> Stmt:
         """Each level of accumulators is cleared, filled, and then handed to the level outside."""
         all_loops, reducer = self.stage.loops, reduce.attr.reducer
         first = next(n for n, loop in enumerate(all_loops) if loop.reduces)
-        summing = [
-            n for n, loop in enumerate(all_loops) if loop.reduces and loop.name in self._variables
-        ]
+        summing = [n for n, x in enumerate(all_loops) if x.reduces and x.name in self._variables]
         between = range(summing[0], summing[-1]) if summing else ()
         levels = [first, *(n + 1 for n in between if all_loops[n].caches)]
         reducing = set(self._variables_of([loop for loop in all_loops if loop.reduces]))
         spatial_guards = [guard for guard in self._guards if guard.variables.isdisjoint(reducing)]
         lanes = [loop for loop in all_loops if loop.reduces and loop.kind is LoopKind.VECTOR]
         terms = tuple(map(self._at_position, reduce.args))
+        # A GPU thread past the edge may as well sum what shared memory holds, and then not store it.
+        is_harmless = all(
+            t.buffers <= self._layout.shared and self._layout.relocate(t).is_safe for t in terms
+        )
+        guards = [
+            g
+            for g in self._guards
+            if not (is_harmless and self._layout.shared and g in spatial_guards)
+        ]
+        sum_guards = [guard for guard in guards if guard in spatial_guards]
 
         def level(depth: int, outer_totals: Values) -> Stmt:
             spatial = [loop for loop in all_loops[levels[depth] :] if not loop.reduces]
@@ -150,7 +170,7 @@ class _Placed:
             buffers = [Buffer(name, shape, term.dtype) for name, term in zip(names, terms)]
             totals = tuple(build.load(buffer, index) for buffer in buffers)
             clear = self._wrap(
-                spatial + lanes, _assign(totals, reducer.identity(terms)), spatial_guards
+                spatial + lanes, loops.assign(totals, reducer.identity(terms)), sum_guards
             )
             if depth + 1 < len(levels):
                 inside, inner = (
@@ -160,50 +180,95 @@ class _Placed:
             else:
                 inside, inner = (
                     all_loops[levels[depth] :],
-                    _assign(totals, self._add(reduce, totals, terms)),
+                    loops.assign(totals, self._add(reduce, totals, terms)),
                 )
-            fill = self._wrap(inside, inner, self._guards, guests)
+            fill = self._wrap(inside, inner, guards, hosts=True)
             if depth:
-                merge = _assign(outer_totals, reducer.combine(outer_totals, totals))
-                drain = self._wrap(spatial + lanes, merge, spatial_guards)
+                merge = loops.assign(outer_totals, reducer.combine(outer_totals, totals))
+                drain = self._wrap(spatial + lanes, merge, sum_guards)
             else:
-                vectors = build.substituter({k: lane(k.extent) for k in self._variables_of(lanes)})
-                total = reducer.across_lanes(tuple(map(vectors, totals)))[reduce.attr.member]
-                value = self._at_position(build.replace(formula.body, {reduce: total}))
-                drain = self._wrap(
-                    spatial, loops.store(self.storage, self._indices, value), spatial_guards
-                )
+                drain = self._finish(formula, reduce, totals, spatial, lanes, spatial_guards)
             return loops.allocate(buffers, loops.block([clear, fill, drain]))
 
-        return self._wrap(all_loops[:first], level(0, ()), self._guards, guests)
+        body = level(0, ())
+        for var in self._folded_threads:
+            body = For(var, ZERO, const(var.extent), body, LoopKind.THREAD_X)
+        return self._wrap(all_loops[:first], body, self._guards, hosts=True)
+
+    def _finish(
+        self,
+        formula: Formula,
+        reduce: Expr,
+        totals: Values,
+        spatial: list[Loop],
+        lanes: list[Loop],
+        guards: list[Expr],
+    ) -> Stmt:
+        """Fold the sums of threads and of lanes, and store the result through the epilogue."""
+        reducer = reduce.attr.reducer
+        vectors = build.substituter({k: lane(k.extent) for k in self._variables_of(lanes)})
+        total = reducer.across_lanes(tuple(map(vectors, totals)))[reduce.attr.member]
+        value = self._at_position(build.replace(formula.body, {reduce: total}))
+        store = self._wrap(spatial, loops.store(self.storage, self._indices, value), guards)
+        for var in self._folded_threads:
+            one_by_one = [
+                x._replace(kind=LoopKind.UNROLLED) if x.kind.is_expanded else x
+                for x in spatial + lanes
+            ]
+            fold = self._wrap(one_by_one, AllReduce(totals, reducer, var.extent), [])
+            store = loops.block([fold, loops.branch(affine.below(var, 1), store)])
+        return store
 
     def _add(self, reduce: Expr, totals: Values, terms: Values) -> Values:
         is_float_product = terms[0].op is Op.MUL and terms[0].dtype.kind == "f"
-        if self._fuses_multiply_add and reduce.attr.reducer is SUM and is_float_product:
+        if self._layout.fuses_multiply_add and reduce.attr.reducer is SUM and is_float_product:
             return (build.apply(Op.FMA, *terms[0].args, totals[0]),)
         combined: Values = reduce.attr.reducer.combine(totals, terms)
         return combined
 
     def _wrap(
-        self, around: Sequence[Loop], body: Stmt, guards: list[Expr], guests: Guests | None = None
+        self, around: Sequence[Loop], body: Stmt, guards: list[Expr], hosts: bool = False
     ) -> Stmt:
+        """`hosts` says that these are the loops at which other stages are computed."""
         for loop in reversed(around):
-            if guests:
-                hints = self._hints.get(loop.name, ())
-                body = guests(Site(self.stage.name, loop.name), loops.block([*hints, body]))
+            if hosts:
+                inner = loops.block([*self._hints.get(loop.name, ()), body])
+                down_to = self.stage.loops[: self.stage.position(loop.name) + 1]
+                is_repeated = any(
+                    x.kind in _REPEATING and x.name in self._variables for x in down_to
+                )
+                body = self._layout.with_guests(
+                    Site(self.stage.name, loop.name), inner, is_repeated
+                )
             if var := self._variables.get(loop.name):
                 bound = {*self._outer, *self.variables_down_to(loop.name)}
                 tests = (_relaxed(guard, bound) for guard in guards if var in guard.variables)
                 body = loops.branch(build.all_of(tests), body)
-                body = For(var, ZERO, const(var.extent), body, loop.kind, loop.threads)
+                if var not in self._folded_threads:
+                    body = For(var, ZERO, const(var.extent), body, loop.kind, loop.threads)
         return body
+
+    @cached_property
+    def _folded_threads(self) -> list[Var]:
+        """The reduction loop on GPU threads, if any. Its accumulators have to be inside it."""
+        return self._variables_of([x for x in self.stage.loops if x.reduces and x.kind in THREADS])
+
+    @cached_property
+    def _hints(self) -> dict[str, list[Stmt]]:
+        """The prefetches, which go in the innermost loop that really runs."""
+        all_loops, hints = self.stage.loops, []
+        running = [x for x in all_loops if not x.kind.is_expanded and x.name in self._variables]
+        for position, loop in enumerate(all_loops):
+            read = next((load for load in self.loads if load.attr.name == loop.prefetches), None)
+            if read and (
+                steps := self._variables_of([x for x in all_loops[position:] if x in running])
+            ):
+                before = [*self._outer, *self._variables_of(all_loops[:position])]
+                hints += prefetches(read, before, steps)
+        return {running[-1].name: hints} if hints else {}
 
     def _variables_of(self, some: Sequence[Loop]) -> list[Var]:
         return [self._variables[loop.name] for loop in some if loop.name in self._variables]
-
-
-def _assign(places: Values, values: Values) -> Assign:
-    return Assign(tuple(Store(place.attr, place.args, v) for place, v in zip(places, values)))
 
 
 def _relaxed(guard: Expr, bound: set[Var]) -> Expr:

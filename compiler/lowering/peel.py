@@ -21,7 +21,7 @@ def _peeled(loop: For) -> Stmt:
     body = loop.body
     if body is NOTHING or loop.start.range[0] >= loop.stop.range[1]:
         return NOTHING
-    if loop.kind.is_expanded:
+    if loop.kind not in (LoopKind.SERIAL, LoopKind.PARALLEL):
         return loop
     if affine.difference(loop.stop, loop.start).range == (1, 1) and loop.start.op is Op.CONST:
         return peel_loops(loops.map_expressions(body, build.substituter({loop.var: loop.start})))

@@ -9,6 +9,7 @@ for i_0 in range(3):                for i_0 in range(3):
 """
 
 import math
+from collections.abc import Set
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -47,12 +48,15 @@ class _Test(NamedTuple):
         return affine.below(self.inner, self.limit - self.scale * position)
 
 
-def separate_tails(statement: Stmt) -> Stmt:
-    statement = loops.map_children(statement, separate_tails)
+def separate_tails(statement: Stmt, divergent: Set[Var] = frozenset()) -> Stmt:
+    """Conditions on the `divergent` variables, which differ among a GPU's threads, are left."""
+    statement = loops.map_children(statement, lambda child: separate_tails(child, divergent))
     if not isinstance(statement, For) or statement.kind.is_expanded:
         return statement
     body = statement.body
     for position, tests in _tests(statement).items():
+        if not divergent.isdisjoint(position.variables):
+            continue
         in_tiles = any(test.inner is not ZERO for test in tests)
         budget = _MOST_CODE_FOR_TILES if in_tiles else _MOST_CODE_FOR_BRANCHES
         versions = _versions(body, position, tests)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from tunewright.compiler.errors import ScheduleError, unknown_name
 from tunewright.compiler.graph import Graph, live_definitions, unused_name
-from tunewright.compiler.ir.loops import LoopKind
+from tunewright.compiler.ir.loops import BLOCKS, THREADS, LoopKind
 from tunewright.compiler.schedule import loop_steps, stage_steps
 from tunewright.compiler.schedule.nesting import check_nesting
 from tunewright.compiler.schedule.stage import Site, Stage
@@ -84,6 +84,17 @@ class Schedule:
         """Share a loop among at most this many threads, and never more than there are cores."""
         changed = loop_steps.mark(self.stage(stage), loop, LoopKind.PARALLEL, threads)
         return self._with(Step("parallel", (stage, loop, threads)), changed)
+
+    def bind(self, stage: str, loop: str, index: str) -> "Schedule":
+        """Give a loop's iterations to a GPU's blocks or threads: "blockIdx.x" to "threadIdx.z".
+
+        A stage that binds threads and is computed at another's loop goes to shared memory, and
+        the barriers are placed for it. A reduction loop on threadIdx.x is folded across threads.
+        """
+        if index not in (indices := [kind.value for kind in (*BLOCKS, *THREADS)]):
+            raise ScheduleError(f"bind: {unknown_name('index', index, indices)}")
+        changed = loop_steps.mark(self.stage(stage), loop, LoopKind(index))
+        return self._with(Step("bind", (stage, loop, index)), changed)
 
     def cache_write(self, stage: str, loop: str) -> "Schedule":
         """Give each iteration of a loop a fresh accumulator for the loops inside it.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tunewright.compiler.errors import ScheduleError, unknown_name
 from tunewright.compiler.graph import unused_name
-from tunewright.compiler.ir.loops import LoopKind
+from tunewright.compiler.ir.loops import BLOCKS, THREADS, LoopKind
 from tunewright.compiler.schedule.stage import Fuse, Loop, Split, Stage
 
 MAX_THREADS = 1024
@@ -59,6 +59,8 @@ def mark(stage: Stage, loop: str, kind: LoopKind, threads: int = 1) -> Stage:
             f"parallel: {loop} is a reduction loop of {stage.name}, so its threads would race. "
             f"Use rfactor on it first{f', or choose from {spatial}' if spatial else ''}."
         )
+    if kind in (*BLOCKS, *THREADS):
+        _check_binding(stage, stage.loops[position], kind)
     if not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
         raise ScheduleError(f"parallel: threads must be from 1 to {MAX_THREADS}, not {threads}")
     marked = stage.loops[position]._replace(kind=kind, threads=threads)
@@ -95,6 +97,16 @@ def checked(stage: Stage) -> Stage:
                 f"would be {_listed(stage)}. Reorder first, or vectorize {stage.loops[-1].name}."
             )
     return stage
+
+
+def _check_binding(stage: Stage, loop: Loop, kind: LoopKind) -> None:
+    if loop.reduces and kind is not LoopKind.THREAD_X:
+        raise ScheduleError(
+            f"bind: {loop.name} is a reduction loop of {stage.name}, and only threadIdx.x can fold "
+            "one. Bind it to that, or use rfactor on it first."
+        )
+    for other in (other for other in stage.loops if other.kind is kind and other is not loop):
+        raise ScheduleError(f"bind: {other.name} of {stage.name} is already {kind}; fuse the two")
 
 
 def _unmarked(step: str, stage: Stage, position: int) -> Loop:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from tunewright.compiler.errors import ScheduleError
 from tunewright.compiler.graph import Formula
 from tunewright.compiler.ir.expr import Op, walk
-from tunewright.compiler.ir.loops import LoopKind
+from tunewright.compiler.ir.loops import BLOCKS, LoopKind
 from tunewright.compiler.schedule.stage import Site, Stage
 
 
@@ -44,6 +44,12 @@ def _check_site(stages: Mapping[str, Stage], stage: Stage, site: Site) -> None:
     problem = f"{stage.name} cannot be computed at {site.loop} of {host.name}"
     if host.loops[position].kind is LoopKind.VECTOR:
         raise ScheduleError(f"{problem}, a vector loop; choose a loop outside it, or inline it")
+    if any(loop.kind in BLOCKS for loop in stage.loops):
+        raise ScheduleError(f"{problem}, since it binds blocks of its own; bind only threads")
+    if host.site and stage.is_cooperative:
+        raise ScheduleError(
+            f"{problem}, since it binds threads; choose a loop of {host.site.stage}"
+        )
     (buffer,) = stage.definition.outputs
     for reader in stages.values():
         if buffer not in reader.definition.reads:
@@ -51,6 +57,10 @@ def _check_site(stages: Mapping[str, Stage], stage: Stage, site: Site) -> None:
         if any(loop.prefetches == stage.name for loop in reader.loops):
             raise ScheduleError(
                 f"{problem}, since {reader.name} prefetches it; choose one of the two"
+            )
+        if reader.is_cooperative and reader is not host and not stage.is_cooperative:
+            raise ScheduleError(
+                f"{problem}, since {reader.name} reads it for the whole block; bind its threads too"
             )
         if reader is host:
             if any(loop.reduces for loop in host.loops[: position + 1]) and _epilogue_reads(

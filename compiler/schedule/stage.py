@@ -8,7 +8,7 @@ from tunewright.compiler.errors import ScheduleError, unknown_name
 from tunewright.compiler.graph import Definition, Formula
 from tunewright.compiler.ir import affine
 from tunewright.compiler.ir.expr import TRUE, Expr
-from tunewright.compiler.ir.loops import LoopKind
+from tunewright.compiler.ir.loops import THREADS, LoopKind
 
 
 class Loop(NamedTuple):
@@ -52,6 +52,11 @@ class Stage(NamedTuple):
     @property
     def name(self) -> str:
         return self.definition.name
+
+    @property
+    def is_cooperative(self) -> bool:
+        """Whether the threads of a GPU block compute it together, for all of them to read."""
+        return bool(self.site) and any(loop.kind in THREADS for loop in self.loops)
 
     def formula(self, step: str) -> Formula:
         if not isinstance(self.definition, Formula):

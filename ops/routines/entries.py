@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from tunewright.compiler.dtypes import I64, INTEGER_RANGES, U64, signed_like, unsigned_like
 from tunewright.compiler.graph import Pattern
-from tunewright.compiler.ir.expr import Buffer
+from tunewright.compiler.ir.expr import Buffer, const
 from tunewright.compiler.language.builder import LoopBuilder, Memory
 from tunewright.compiler.language.tensor import Operand, Scalar, as_expr, where
 from tunewright.ops.arguments import clamped
@@ -85,8 +85,19 @@ class Row:
                 self._code.memory(sorting.pattern.operands[1])[self._place], sorting.length
             )
             key = where(count > position, key, INTEGER_RANGES[key.dtype][1])
+        return self._entry(key, position)
+
+    def filler(self, position: Operand) -> Entry:
+        """An entry for a place past the end, which comes after all real ones."""
+        return self._entry(Scalar(const(2**self._sorting.key_bits - 1, U64)), position)
+
+    def _entry(self, key: Scalar, position: Operand) -> Entry:
         key, index = key.astype(U64), Scalar(as_expr(position)).astype(U64)
-        return (key << sorting.position_bits | index,) if sorting.words == 1 else (key, index)
+        return (
+            (key << self._sorting.position_bits | index,)
+            if self._sorting.words == 1
+            else (key, index)
+        )
 
     def position_of(self, entry: Entry) -> Scalar:
         position: Scalar = (entry[-1] & (2**self._sorting.position_bits - 1)).astype(I64)

@@ -1,22 +1,23 @@
 """From a task's graph to its space of configs, and from a config to a schedule."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from tunewright.compiler.cpu.target import CpuTarget
 from tunewright.compiler.errors import ArgumentTypeError, ScheduleError
-from tunewright.compiler.graph import Graph, live_definitions
+from tunewright.compiler.graph import Definition, Graph, live_definitions
 from tunewright.compiler.knobs import Config, Knobs, Space
 from tunewright.compiler.schedule import Schedule
 from tunewright.compiler.signature import Signature
 from tunewright.compiler.target import Target
 from tunewright.compiler.targets import as_target
 from tunewright.ops.templates.coalescing import coalesce
-from tunewright.ops.templates.cpu import cpu_templates
+from tunewright.ops.templates.cpu import cpu_template
+from tunewright.ops.templates.cuda import cuda_template
 from tunewright.ops.templates.fusion import fuse
-from tunewright.ops.templates.template import Draft, Template
+from tunewright.ops.templates.template import Draft, EmptyTemplate, Template
 
 UserTemplate = Callable[[Schedule, Knobs], Schedule]
 
@@ -31,9 +32,8 @@ class Plan(ABC):
 
 class StructuralPlan(Plan):
     def __init__(self, graph: Graph, target: Target) -> None:
-        assert isinstance(target, CpuTarget)
         self._graph = coalesce(fuse(graph))
-        self._templates: Sequence[Template] = cpu_templates(self._graph, target)
+        self._templates = list(_grouped(self._graph, target))[::-1]
         self.space = Space([template.declare for template in self._templates], target.most_threads)
 
     def schedule(self, config: Config) -> Schedule:
@@ -44,6 +44,20 @@ class StructuralPlan(Plan):
         for template, own in parts:
             template.apply(draft, own)
         return draft.schedule()
+
+
+def _grouped(graph: Graph, target: Target) -> Iterator[Template]:
+    """A template for each group of stages, the last first."""
+    taken: set[Definition] = set()
+    for definition in (d for d in reversed(graph.definitions) if d not in taken):
+        if not any(buffer.size for buffer in definition.outputs):
+            found: Template = EmptyTemplate(definition)
+        elif isinstance(target, CpuTarget):
+            found = cpu_template(definition, graph, target)
+        else:
+            found = cuda_template(definition, graph)
+        taken.update(found.members)
+        yield found
 
 
 class UserPlan(Plan):

@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Any
 
-from tunewright.compiler.graph import Definition, Formula
+from tunewright.compiler.graph import Definition, Formula, Routine
 from tunewright.compiler.ir.loops import LoopKind
 from tunewright.compiler.knobs import Config, Knobs
 from tunewright.compiler.schedule import Schedule, Step, loop_steps
@@ -86,6 +87,9 @@ class Loops:
                 _mark(self.stage, loop, LoopKind.PARALLEL, threads), "parallel", loop, threads
             )
 
+    def bind(self, loop: str, kind: LoopKind) -> None:
+        self._take(_mark(self.stage, loop, kind), "bind", loop, kind.value)
+
     def cache_write(self, loop: str) -> None:
         self._take(loop_steps.cache_write(self.stage, loop), "cache_write", loop)
 
@@ -129,6 +133,40 @@ class Template(ABC):
 
     @abstractmethod
     def apply(self, draft: Draft, config: Config) -> None: ...
+
+
+class RoutineTemplate(Template):
+    """Every knob but "threads" chooses how the routine is written."""
+
+    def __init__(self, routine: Routine) -> None:
+        super().__init__(routine)
+        assert routine.pattern
+        self.routine = routine
+        self.pattern = routine.pattern
+        self._built = cache(self.build)
+
+    @abstractmethod
+    def build(self, **settings: Any) -> Sequence[Routine]: ...
+
+    @abstractmethod
+    def share(self, loops: Loops, threads: int) -> None: ...
+
+    def definitions(self, config: Config) -> Sequence[Definition]:
+        return self._built(**{name: value for name, value in config.items() if name != "threads"})
+
+    def apply(self, draft: Draft, config: Config) -> None:
+        for definition in self.definitions(config):
+            self.share(draft[definition.name], config["threads"])
+
+
+class EmptyTemplate(Template):
+    """For a stage that has no elements."""
+
+    def declare(self, knobs: Knobs) -> None:
+        """There is nothing to choose."""
+
+    def apply(self, draft: Draft, config: Config) -> None:
+        """Lowering leaves it out."""
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 from tunewright.compiler.graph import Formula, known_buffers
 from tunewright.compiler.ir import affine, build
 from tunewright.compiler.ir.expr import LAZY, RARE, Buffer, Expr, Op, Var, walk
+from tunewright.compiler.ir.loops import THREADS
 from tunewright.compiler.schedule import Schedule
 from tunewright.compiler.schedule.stage import Fuse, Loop, Site, Stage
 from tunewright.ops.templates.accesses import offset_of, term_loads
@@ -100,18 +101,18 @@ def place(schedule: Schedule) -> Iterator[Placed]:
     stages, graph = schedule.stages, schedule.graph
     known = known_buffers(graph.constants, (s.definition for s in stages.values()), graph.outputs)
     placed: dict[str, Placed] = {}
-    regions: dict[tuple[str, Site], Spans] = {}
+    regions: dict[tuple[str, Site, bool], Spans] = {}
 
-    def covered(stage: Stage, site: Site) -> Spans:
+    def covered(stage: Stage, site: Site, for_block: bool) -> Spans:
         """The part of a stage that one iteration at a site needs."""
         definition = stage.definition
-        if (found := regions.get((stage.name, site))) is not None:
+        if (found := regions.get((stage.name, site, for_block))) is not None:
             return found
         if stage.name == site.stage:
             inside = {loop.name for loop in stage.loops[stage.position(site.loop) + 1 :]}
             spans = {axis: 1 for axis, _ in placed[stage.name].extents}
             for level in placed[stage.name].levels:
-                if level.loop.name in inside:
+                if level.loop.name in inside or (for_block and level.loop.kind in THREADS):
                     widen(spans, level)
         else:
             (buffer,), sizes = definition.outputs, [1] * len(definition.axes)
@@ -123,10 +124,12 @@ def place(schedule: Schedule) -> Iterator[Placed]:
                     for access in (
                         access for access in (*reads, *others) if access.buffer is buffer
                     ):
-                        sizes = list(map(max, sizes, access.box(covered(reader.stage, site))))
+                        sizes = list(
+                            map(max, sizes, access.box(covered(reader.stage, site, for_block)))
+                        )
             spans = {axis.name: size for axis, size in zip(definition.axes, sizes)}
             spans |= {axis.name: axis.extent for axis in definition.reduce_axes}
-        regions[stage.name, site] = spans
+        regions[stage.name, site, for_block] = spans
         return spans
 
     for stage in reversed(list(stages.values())):
@@ -136,11 +139,14 @@ def place(schedule: Schedule) -> Iterator[Placed]:
         if site := stage.site:
             host = placed[site.stage]
             around = {loop.name for loop in host.stage.loops[: host.stage.position(site.loop) + 1]}
+            around -= {
+                x.name for x in host.stage.loops if stage.is_cooperative and x.kind in THREADS
+            }
             runs = host.runs * math.prod(
                 level.extent for level in host.levels if level.loop.name in around
             )
             pieces, threads = host.pieces, host.threads
-            spans = covered(stage, site)
+            spans = covered(stage, site, stage.is_cooperative)
             region = tuple(spans[axis.name] for axis in stage.definition.axes)
         levels, extents = _levels(stage._replace(site=None), region)
         for level in levels:

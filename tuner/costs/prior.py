@@ -15,7 +15,7 @@ from tunewright.compiler.cpu.target import CpuTarget
 from tunewright.compiler.dtypes import Array
 from tunewright.compiler.schedule import Schedule
 from tunewright.compiler.target import Target
-from tunewright.tuner.costs import cpu
+from tunewright.tuner.costs import cpu, cuda
 
 
 class Forest(NamedTuple):
@@ -42,8 +42,9 @@ class Forest(NamedTuple):
 
 def features(schedule: Schedule, target: Target) -> Sequence[float]:
     """The first is the logarithm of the seconds that hardware arithmetic expects."""
-    assert isinstance(target, CpuTarget)
-    return cpu.features(schedule, target)
+    return (
+        cpu.features(schedule, target) if isinstance(target, CpuTarget) else cuda.features(schedule)
+    )
 
 
 def as_rows(rows: Sequence[Sequence[float]]) -> Array:

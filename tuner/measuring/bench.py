@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -101,7 +102,9 @@ class Bench:
         executable.poison_scratch()
         start = time.perf_counter()
         entry(inputs, tuple(setup.outputs))
-        first = time.perf_counter() - start
-        evict = (lambda: probes(self._target)["memory"].timer(1)) if setup.is_cold else None
+        # On a GPU that time is mostly copying, so it tells nothing.
+        first = time.perf_counter() - start if self._target.family == "cpu" else 0.0
+        stream = probes(self._target).get("memory") if setup.is_cold else None
+        evict = partial(stream.timer, 1) if stream else None
         fault = setup.reference.fault(setup.outputs)
         return Stopwatch(executable.timer(entry, inputs, setup.outputs), evict), first, fault

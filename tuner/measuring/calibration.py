@@ -20,7 +20,9 @@ from tunewright.compiler.target import Target, Timer
 
 STREAMED_BYTES = 2**26
 
-_TILES_PER_THREAD = 1024
+_TILES_PER_THREAD = 128
+_GPU_TILES = 2**18
+_GPU_SCALE = 8  # past its cache
 _DEPTH = 128
 
 
@@ -31,33 +33,53 @@ class Probe(NamedTuple):
 
 @cache
 def probes(target: Target) -> dict[str, Probe]:
-    return {"compute": _arithmetic(target), "memory": streaming(target, STREAMED_BYTES)}
+    if target.device.kind == "cuda-sim":  # its times mean nothing
+        return {}
+    scale = 1 if isinstance(target, CpuTarget) else _GPU_SCALE
+    return {"compute": _arithmetic(target), "memory": streaming(target, scale * STREAMED_BYTES)}
 
 
 def streaming(target: Target, size: int) -> Probe:
     """Reads half that many bytes, and writes the other half."""
     elements = max(size // 8, 1)
-    assert isinstance(target, CpuTarget)
     x = placeholder(elements)
-    plain = _plain([x], compute(elements, lambda i: x[i] + 1, "y"))
-    schedule = (
-        plain.split("y", "i", 256, 2 * target.lanes(F32)).vectorize("y", "i_2").parallel("y", "i_0")
-    )
-    return Probe(_timer(target, schedule), 2 * x.buffer.nbytes)
+    schedule = _plain([x], compute(elements, lambda i: x[i] + 1, "y"))
+    if isinstance(target, CpuTarget):
+        schedule = schedule.split("y", "i", 256, 2 * target.lanes(F32)).parallel("y", "i_0")
+    else:
+        schedule = (
+            schedule.split("y", "i", 256, 4)
+            .bind("y", "i_0", "blockIdx.x")
+            .bind("y", "i_1", "threadIdx.x")
+        )
+    return Probe(_timer(target, schedule.vectorize("y", "i_2")), 2 * x.buffer.nbytes)
 
 
 def _arithmetic(target: Target) -> Probe:
     """A register tile whose operands stay in the first cache."""
-    assert isinstance(target, CpuTarget)
-    rows, vectors, lanes = 6, target.isa.registers // 8, target.lanes(F32)
+    rows, vectors, lanes, tiles = 8, 2, 4, _GPU_TILES
+    if isinstance(target, CpuTarget):
+        rows, vectors, lanes = 6, target.isa.registers // 8, target.lanes(F32)
+        tiles = _TILES_PER_THREAD * target.threads
     a, b = placeholder((_DEPTH, rows)), placeholder((_DEPTH, vectors * lanes))
     turns, k = reductions.reduce_axis(8, "turn"), reductions.reduce_axis(_DEPTH)
-    shape = (_TILES_PER_THREAD // 8 * target.threads, rows, vectors * lanes)
-    plain = _plain(
-        [a, b], compute(shape, lambda t, i, j: reductions.sum(a[k, i] * b[k, j], [turns, k]), "y")
+    sums = compute(
+        (tiles, rows, vectors * lanes),
+        lambda t, i, j: reductions.sum(a[k, i] * b[k, j], [turns, k]),
+        "y",
     )
-    schedule = plain.split("y", "j", lanes).reorder("y", "turn", "k", "i", "j_0", "j_1")
-    schedule = schedule.unroll("y", "i").unroll("y", "j_0").vectorize("y", "j_1").parallel("y", "t")
+    schedule = (
+        _plain([a, b], sums).split("y", "j", lanes).reorder("y", "turn", "k", "i", "j_0", "j_1")
+    )
+    schedule = schedule.unroll("y", "i").unroll("y", "j_0").vectorize("y", "j_1")
+    if isinstance(target, CpuTarget):
+        schedule = schedule.parallel("y", "t")
+    else:
+        schedule = (
+            schedule.split("y", "t", 128)
+            .bind("y", "t_0", "blockIdx.x")
+            .bind("y", "t_1", "threadIdx.x")
+        )
     return Probe(_timer(target, schedule), schedule.graph.operations)
 
 

@@ -9,7 +9,8 @@ from statistics import median, quantiles
 
 from tunewright.compiler.target import Timer
 
-_SHORTEST_SAMPLE = 150e-6
+_SHORTEST_SAMPLE = 300e-6
+_WARM_UP_SECONDS = 0.003  # a core that was idle takes about 2 ms to reach its full speed
 _HOPELESS, _UNPROMISING = 3.0, 1.2  # times the best so far
 _STEADY = 0.03
 _MOST_SAMPLES = 15
@@ -40,9 +41,13 @@ class Stopwatch:
 
     def warm_up(self) -> float:
         """Also learns how many calls make a sample that the clock can tell."""
-        while (seconds := self._once()) * self._calls < _SHORTEST_SAMPLE / 2 and not self._evict:
-            self._calls = math.ceil(_SHORTEST_SAMPLE / max(seconds, 1e-8))
-        return seconds
+        end = time.perf_counter() + _WARM_UP_SECONDS
+        while True:
+            seconds = self._once()
+            if not self._evict:
+                self._calls = math.ceil(_SHORTEST_SAMPLE / max(seconds, 1e-8))
+            if time.perf_counter() > end:
+                return seconds
 
     def sample(self) -> None:
         self.samples.append(self._once())
@@ -87,10 +92,7 @@ def time_in_turns(
 
 def _take_turn(watch: Stopwatch, seconds: float) -> None:
     """The last one has emptied the caches, and may have let the threads fall asleep."""
-    warm = time.perf_counter() + seconds / 2
     watch.warm_up()
-    while time.perf_counter() < warm:
-        watch.warm_up()
     end = time.perf_counter() + seconds
     watch.sample()
     while time.perf_counter() < end:

@@ -14,23 +14,13 @@ from tunewright.ops.templates.cpu.window import WindowTemplate, suits_window
 from tunewright.ops.templates.template import Template
 
 
-def cpu_templates(graph: Graph, target: CpuTarget) -> list[Template]:
-    """One for each group of stages, in the order in which they run."""
-    templates: list[Template] = []
-    taken: set[Definition] = set()
-    for definition in reversed(graph.definitions):
-        if definition not in taken:
-            templates.insert(0, _template(definition, graph, target))
-            taken.update(templates[0].members)
-    return templates
-
-
-def _template(definition: Definition, graph: Graph, target: CpuTarget) -> Template:
+def cpu_template(definition: Definition, graph: Graph, target: CpuTarget) -> Template:
+    """For the group of stages that ends in this one."""
     if isinstance(definition, Routine):
         return routine_template(definition, target)
     if contraction := Contraction.of(definition):
         return ContractionTemplate(contraction, graph.known, target)
-    if definition.buffer in graph.known or not definition.buffer.size:
+    if definition.buffer in graph.known:
         return FixedTemplate(definition, target)
     if suits_window(definition):
         return WindowTemplate(definition, target)

@@ -53,7 +53,7 @@ class InjectiveTemplate(Template):
 
 
 class FixedTemplate(Template):
-    """For a stage whose speed is not timed, since it runs in `bind` or has no elements."""
+    """For a stage whose speed is not timed, since it runs in `bind`."""
 
     def __init__(self, formula: Formula, target: CpuTarget) -> None:
         super().__init__(formula)
@@ -64,5 +64,4 @@ class FixedTemplate(Template):
         """There is nothing to choose."""
 
     def apply(self, draft: Draft, config: Config) -> None:
-        if self._formula.buffer.size:
-            sweep(draft[self._formula.name], self._target)
+        sweep(draft[self._formula.name], self._target)

@@ -1,13 +1,12 @@
 """Sorting, sparse products and scattering: a choice of algorithm, with rows shared among threads."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 from tunewright.compiler.cpu.target import CpuTarget
 from tunewright.compiler.dtypes import F64, I32
-from tunewright.compiler.graph import Definition, Routine
-from tunewright.compiler.knobs import Config, Kind, Knobs
+from tunewright.compiler.graph import Routine
+from tunewright.compiler.knobs import Kind, Knobs
 from tunewright.ops.routines.csr import csr_product
 from tunewright.ops.routines.entries import Sorting
 from tunewright.ops.routines.heap_select import heap_select
@@ -15,7 +14,12 @@ from tunewright.ops.routines.network_sort import network_sort, suits_network
 from tunewright.ops.routines.radix_sort import radix_sort
 from tunewright.ops.routines.scatter import scatter
 from tunewright.ops.templates.cpu.sweep import offer_threads, share
-from tunewright.ops.templates.template import Draft, Template, powers_of_two
+from tunewright.ops.templates.template import (
+    Loops,
+    RoutineTemplate,
+    Template,
+    powers_of_two,
+)
 
 _LONGEST_NETWORK = 4096
 _USUAL_NETWORK = 512
@@ -23,41 +27,24 @@ _SHORTEST_RADIX = 100
 
 
 def routine_template(routine: Routine, target: CpuTarget) -> Template:
-    is_empty = not all(buffer.size for buffer in routine.outputs)
-    kind = routine.pattern.kind if routine.pattern and not is_empty else ""
-    return {"sort": _Sort, "csr": _Sparse, "scatter": _Scatter}.get(kind, _AsWritten)(
+    assert routine.pattern
+    return {"sort": _Sort, "csr": _Sparse, "scatter": _Scatter}[routine.pattern.kind](
         routine, target
     )
 
 
-class _AsWritten(Template):
+class _Shared(RoutineTemplate):
     def __init__(self, routine: Routine, target: CpuTarget) -> None:
         super().__init__(routine)
-        assert routine.pattern
-        self._routine = routine
-        self._pattern = routine.pattern
         self._target = target
-        self._variant = cache(self._build)
 
+    def share(self, loops: Loops, threads: int) -> None:
+        share(loops, loops.names, threads)
+
+
+class _Sort(_Shared):
     def declare(self, knobs: Knobs) -> None:
-        offer_threads(knobs, self._routine)
-
-    def definitions(self, config: Config) -> Sequence[Definition]:
-        return [
-            self._variant(**{name: value for name, value in config.items() if name != "threads"})
-        ]
-
-    def apply(self, draft: Draft, config: Config) -> None:
-        loops = draft[self._routine.name]
-        share(loops, loops.names, config["threads"])
-
-    def _build(self, **settings: Any) -> Routine:
-        return self._routine
-
-
-class _Sort(_AsWritten):
-    def declare(self, knobs: Knobs) -> None:
-        sorting = Sorting(self._pattern, self._routine.outputs)
+        sorting = Sorting(self.pattern, self.routine.outputs)
         length = sorting.length
         usable = {
             "heap": sorting.kept < length and not sorting.has_counts,
@@ -94,21 +81,21 @@ class _Sort(_AsWritten):
                 )
         knobs.offer_threads("threads", max(1, sorting.data.size // 2000))
 
-    def _build(self, **settings: Any) -> Routine:
-        sorting, lanes = Sorting(self._pattern, self._routine.outputs), self._target.lanes
+    def build(self, **settings: Any) -> Sequence[Routine]:
+        sorting, lanes = Sorting(self.pattern, self.routine.outputs), self._target.lanes
         match settings["algorithm"]:
             case "heap":
-                return heap_select(sorting, settings["vectors"] * lanes(sorting.data.dtype))
+                return [heap_select(sorting, settings["vectors"] * lanes(sorting.data.dtype))]
             case "network":
-                return network_sort(sorting, settings["vectors"] * lanes(F64), lanes(I32))
+                return [network_sort(sorting, settings["vectors"] * lanes(F64), lanes(I32))]
             case "radix":
-                return radix_sort(sorting, settings["digit_bits"], lanes(I32))
-        return self._routine
+                return [radix_sort(sorting, settings["digit_bits"], lanes(I32))]
+        return [self.routine]
 
 
-class _Sparse(_AsWritten):
+class _Sparse(_Shared):
     def declare(self, knobs: Knobs) -> None:
-        (output,) = self._routine.outputs
+        (output,) = self.routine.outputs
         lanes = self._target.lanes(output.dtype)
         knobs.offer(
             Kind.SPLIT,
@@ -117,23 +104,23 @@ class _Sparse(_AsWritten):
             4 * lanes,
         )
         knobs.offer_threads(
-            "threads", max(1, self._pattern.operands[0].size * output.shape[1] // 20_000)
+            "threads", max(1, self.pattern.operands[0].size * output.shape[1] // 20_000)
         )
 
-    def _build(self, **settings: Any) -> Routine:
-        return csr_product(self._pattern, self._routine.outputs, settings["tile_columns"])
+    def build(self, **settings: Any) -> Sequence[Routine]:
+        return [csr_product(self.pattern, self.routine.outputs, settings["tile_columns"])]
 
 
-class _Scatter(_AsWritten):
+class _Scatter(_Shared):
     def declare(self, knobs: Knobs) -> None:
         most = self._target.threads
         knobs.offer(
             Kind.SPLIT,
             "parts",
             powers_of_two(4 * most),
-            most if self._routine.outputs[0].size > 10**5 else 1,
+            most if self.routine.outputs[0].size > 10**5 else 1,
         )
-        offer_threads(knobs, self._routine)
+        offer_threads(knobs, self.routine)
 
-    def _build(self, **settings: Any) -> Routine:
-        return scatter(self._pattern, self._routine.outputs, settings["parts"])
+    def build(self, **settings: Any) -> Sequence[Routine]:
+        return [scatter(self.pattern, self.routine.outputs, settings["parts"])]

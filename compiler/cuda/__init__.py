@@ -1,0 +1,1 @@
+"""NVIDIA GPUs, and a simulator of them."""

@@ -1,0 +1,73 @@
+"""Merge sort with a thread for each element, which finds its own place by binary search.
+
+A run keeps only as many entries as are wanted in the end, so that `topk` does less at each level.
+"""
+
+import itertools
+
+from tunewright.compiler.dtypes import I64, U64
+from tunewright.compiler.graph import Routine
+from tunewright.compiler.ir.expr import Buffer
+from tunewright.compiler.language.builder import LoopBuilder
+from tunewright.compiler.language.tensor import Scalar, where
+from tunewright.ops.broadcast import minimum
+from tunewright.ops.routines.entries import Entries, Entry, Row, Sorting, either, held, precedes
+
+
+def rank_merge(sorting: Sorting, first_run: int) -> list[Routine]:
+    """The first runs, of a power of two, are sorted by counting."""
+    length = 2**sorting.position_bits
+    widths = [first_run << n for n in range((length // first_run).bit_length())]
+    stem = sorting.outputs[0].name
+    levels = [
+        [
+            Buffer(
+                f"{stem}.runs{n}{'b' * word}",
+                (sorting.rows, length // width, min(width, sorting.kept)),
+                U64,
+            )
+            for word in range(sorting.words)
+        ]
+        for n, width in enumerate(widths)
+    ]
+    merges = [_merged(before, after) for before, after in itertools.pairwise(levels)]
+    code = LoopBuilder(row=sorting.rows, rank=sorting.kept)
+    row, rank = code.axes
+    Row(code, sorting, row).write(rank, _entries(code, levels[-1])[row, 0, rank])
+    return [_counted(sorting, first_run, levels[0]), *merges, code.routine(sorting.outputs)]
+
+
+def _entries(code: LoopBuilder, words: list[Buffer]) -> Entries:
+    return Entries(code, [code.memory(word) for word in words])
+
+
+def _counted(sorting: Sorting, width: int, runs: list[Buffer]) -> Routine:
+    rows, count, capacity = runs[0].shape
+    code = LoopBuilder(row=rows, run=count, place=width)
+    number, run, place = code.axes
+    row = Row(code, sorting, number)
+
+    def entry(position: Scalar) -> Entry:
+        real = row.entry(minimum(position, sorting.length - 1))
+        return either(position < sorting.length, real, row.filler(position))
+
+    own, rank = held(code, "own", entry(run * width + place)), code.let("rank", 0)
+    with code.range("other", 0, width) as other:
+        code.assign((rank, rank + precedes(entry(run * width + other), own).astype(I64)))
+    with code.when(rank < capacity):
+        _entries(code, runs)[number, run, rank] = own
+    return code.routine(runs)
+
+
+def _merged(before: list[Buffer], after: list[Buffer]) -> Routine:
+    rows, count, width = before[0].shape
+    code = LoopBuilder(row=rows, run=count, place=width)
+    (row, run, place), source = code.axes, _entries(code, before)
+    sibling = run + 1 - 2 * (run % 2)
+    own, ahead = held(code, "own", source[row, run, place]), code.let("ahead", 0)
+    for step in (1 << n for n in reversed(range(width.bit_length()))):
+        probe = source[row, sibling, minimum(ahead + step, width) - 1]
+        code.assign((ahead, where(precedes(probe, own), minimum(ahead + step, width), ahead)))
+    with code.when(place + ahead < after[0].shape[2]):
+        _entries(code, after)[row, run // 2, place + ahead] = own
+    return code.routine(after)
