@@ -1,0 +1,92 @@
+"""Two pretrained models from Hugging Face, tuned and timed beside ONNX Runtime."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from huggingface_hub import hf_hub_download
+from peers import onnx_session
+from racing import race
+
+import tunewright as tw
+from tunewright.explorer.words import duration
+from tunewright.tuner.models import tasks_of_model
+from tunewright.tuner.tuning import Options, Tuning
+
+LOAD = """
+import time; start = time.perf_counter()
+import tunewright as tw
+with tw.apply_best({log!r}): tw.from_onnx({path!r}, {shapes!r})
+seconds = time.perf_counter() - start
+print(seconds, next(line.split()[1] for line in open("/proc/self/status") if "VmHWM" in line))
+"""
+
+
+def resnet(folder):
+    import timm
+
+    image = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)
+    if not (path := folder / "resnet18.onnx").exists():
+        model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+        torch.onnx.export(model, torch.from_numpy(image), path, input_names=["input"], dynamo=False)
+    return str(path), {"input": image}
+
+
+def encoder(folder):
+    tokens = np.random.default_rng(0).integers(1000, 20000, (1, 128))
+    mask = (np.arange(128) < 120).astype(np.int64)[None]
+    inputs = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": np.zeros_like(tokens)}
+    return str(
+        Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")).resolve()
+    ), inputs
+
+
+def measure(name, path, inputs, log, seconds):
+    shapes = {key: array.shape for key, array in inputs.items()}
+    if seconds:
+        Tuning(tasks_of_model(path, shapes)[0], Options(total_seconds=seconds, log=log)).run()
+    program = LOAD.format(log=str(log), path=path, shapes=shapes)
+    loading, kibibytes = map(
+        float, subprocess.check_output([sys.executable, "-c", program]).split()
+    )
+    with tw.apply_best(log):
+        model = tw.from_onnx(path, shapes)
+    session = onnx_session(path, next(iter(model.kernels.values())).target.threads)
+    (expected,) = session.run(None, inputs)
+    error = np.linalg.norm(model(**inputs) - expected) / np.linalg.norm(expected)
+    assert error < 1e-4, f"{name} is off by {error}"
+    times = race(
+        {"ours": lambda: model(**inputs), "theirs": lambda: session.run(None, inputs)}, 11, 0.15
+    )
+    print(model.profile(**inputs), file=sys.stderr)
+    print(
+        f"| {name} | {duration(times['ours'])} | {duration(times['theirs'])} | {times['theirs'] / times['ours']:.2f}x "
+        f"| {error:.0e} | {loading:.1f} s | {kibibytes / 1024:.0f} MiB for {Path(path).stat().st_size / 2**20:.0f} MiB |",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=300, help="of tuning for each; 0 for none")
+    parser.add_argument("--folder", type=Path, help="keep the exported model and the log here")
+    options = parser.parse_args()
+    print(
+        "| Model | tunewright | ONNX Runtime | Ratio | Error | Loading | Peak memory, for weights of |\n|---|--:|--:|--:|--:|--:|--:|"
+    )
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = options.folder or Path(temporary)
+        (log := folder / "models.jsonl").touch()
+        for name, fetch in {
+            "timm/resnet18.a1_in1k": resnet,
+            "Xenova/all-MiniLM-L6-v2": encoder,
+        }.items():
+            measure(name, *fetch(folder), log, options.seconds)
+
+
+if __name__ == "__main__":
+    main()
