@@ -16,9 +16,9 @@ from tunewright.tuner.measuring.calibration import probes
 from tunewright.tuner.measuring.inputs import random_inputs
 from tunewright.tuner.measuring.messages import Job, Outcome, Recipe, Round
 from tunewright.tuner.measuring.reference import Reference
-from tunewright.tuner.measuring.timing import Neighbours, Stopwatch, time_alone, time_in_turns
+from tunewright.tuner.measuring.timing import Neighbours, Pacer, Stopwatch, time_in_turns
 
-_MOST_BYTES_KEPT = 2**28
+_MOST_BYTES_KEPT = 2**27
 _HOPELESS_WHEN_COLD = 10  # times the best so far
 _COLD_START_SECONDS = 0.003
 
@@ -29,6 +29,7 @@ class _Setup:
     def __init__(self, job: Job) -> None:
         graph = canonical.decode(job.document, revive=plainest)
         self.signature = Signature.of(graph)
+        self.pacer = Pacer()
         self.is_cold = job.cache == "cold"
         for positive in (False, True):
             self.inputs = [
@@ -53,6 +54,10 @@ class Bench:
         except InputError as error:
             return Outcome("invalid", detail=str(error))
 
+    def listing(self, recipe: Recipe) -> tuple[str, str]:
+        schedule = recipe.schedule()
+        return self._target.llvm_ir(schedule), self._target.assembly(schedule)
+
     def set_up(self, job: Job) -> list[str]:
         """Returns the keys of the jobs that are now set up."""
         while sum(setup.signature.nbytes for setup in self._setups.values()) > _MOST_BYTES_KEPT:
@@ -66,8 +71,8 @@ class Bench:
             return Outcome("wrong", detail=fault)
         if first > _HOPELESS_WHEN_COLD * best + _COLD_START_SECONDS:
             return Outcome("ok", first)
-        time_alone(watch, best)
-        return Outcome("ok", watch.seconds, watch.spread)
+        pace = self._setups[key].pacer.time(watch, best)
+        return Outcome("ok", watch.seconds, watch.spread, pace=pace)
 
     def compare(self, key: str, binaries: Sequence[Binary], seconds: float) -> Round:
         checked = [self._check(self._setups[key], binary) for binary in binaries]

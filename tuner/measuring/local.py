@@ -4,7 +4,8 @@ import hashlib
 import math
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from multiprocessing.connection import wait
 from typing import Any
 
@@ -12,7 +13,7 @@ from tunewright.compiler.cpu import host
 from tunewright.compiler.target import Binary, Target
 from tunewright.tuner.errors import TuningError
 from tunewright.tuner.measuring.measurer import Candidate, Measurer
-from tunewright.tuner.measuring.messages import Job, Outcome, Round
+from tunewright.tuner.measuring.messages import Job, Outcome, Recipe, Round
 from tunewright.tuner.measuring.worker import Worker, WorkerLost
 
 _MOST_WORKERS = 4
@@ -23,20 +24,31 @@ _SHORTEST_TIMEOUT = 3.0
 _FIRST_TIMEOUT = 120.0  # while no time is known
 _SLOWEST_AWAITED = 200  # times the best so far
 
+# Entered with True around timing, and with False around other work.
+Gate = Callable[[bool], AbstractContextManager[object]]
+
+
+def open_gate(is_timing: bool) -> AbstractContextManager[object]:
+    return nullcontext()
+
 
 class LocalMeasurer(Measurer):
     def __init__(
-        self, target: Target, timeout: float | None = None, workers: int | None = None
+        self,
+        target: Target,
+        timeout: float | None = None,
+        workers: int | None = None,
+        gate: Gate = open_gate,
     ) -> None:
         target.check_runnable()
-        self.target = target
+        self.target, self.memory_bytes = target, host.memory_bytes()
+        self._gate = gate
         self._timeout = timeout
         self._workers = [
             Worker(target) for _ in range(workers or min(host.threads(), _MOST_WORKERS))
         ]
         self._queue: list[tuple[Job, Candidate, float]] = []
         self._measured: set[tuple[str, bytes]] = set()
-        self.skips_duplicates = True
 
     @property
     def appetite(self) -> int:
@@ -60,7 +72,7 @@ class LocalMeasurer(Measurer):
             outcome = (
                 compiled
                 if isinstance(compiled, Outcome)
-                else self._measure(job, compiled, min(best, fastest))
+                else self._measure(job, compiled, min(best, fastest), candidate.may_skip)
             )
             fastest = min(fastest, outcome.seconds or math.inf)
             yield candidate, outcome
@@ -75,9 +87,9 @@ class LocalMeasurer(Measurer):
         binaries = [binary for binary in compiled if isinstance(binary, Binary)]
         timeout = seconds + _FIRST_TIMEOUT / 4 + len(binaries) * self._patience(slowest)
         try:
-            result: Round = self._ready(job).call(
-                "compare", job.key, binaries, seconds, timeout=timeout
-            )
+            worker = self._ready(job)
+            with self._gate(True):
+                result: Round = worker.call("compare", job.key, binaries, seconds, timeout=timeout)
         except WorkerLost as lost:
             # One of them brought the worker down. Alone, it shows which.
             alone = [b if isinstance(b, Outcome) else self._run(job, b, slowest) for b in compiled]
@@ -97,6 +109,11 @@ class LocalMeasurer(Measurer):
         found: dict[str, float] = self._alive(0).call("ceilings", timeout=_FIRST_TIMEOUT)
         return found
 
+    def listing(self, recipe: Recipe) -> tuple[str, str]:
+        """The LLVM IR and the assembly."""
+        found: tuple[str, str] = self._alive(0).call("listing", recipe, timeout=_COMPILE_TIMEOUT)
+        return found
+
     def close(self) -> None:
         for worker in self._workers:
             worker.close()
@@ -112,8 +129,9 @@ class LocalMeasurer(Measurer):
         """The worker that times, with the job's inputs and reference."""
         worker = self._alive(0)
         if job.key not in worker.jobs:
-            worker.send("set_up", job)
-            self._await_set_up(worker)
+            with self._gate(False):
+                worker.send("set_up", job)
+                self._await_set_up(worker)
         return worker
 
     def _await_set_up(self, worker: Worker) -> None:
@@ -125,6 +143,10 @@ class LocalMeasurer(Measurer):
             ) from None
 
     def _compile(self, job: Job, candidates: Sequence[Candidate]) -> list[Any]:
+        with self._gate(False):
+            return self._compile_all(job, candidates)
+
+    def _compile_all(self, job: Job, candidates: Sequence[Candidate]) -> list[Any]:
         """A binary or an outcome for each. The first worker sets the job up meanwhile."""
         results: list[Any] = [None] * len(candidates)
         waiting, working = deque(enumerate(candidates)), dict[int, tuple[int | None, float]]()
@@ -153,9 +175,9 @@ class LocalMeasurer(Measurer):
                         )
         return results
 
-    def _measure(self, job: Job, binary: Binary, best: float) -> Outcome:
+    def _measure(self, job: Job, binary: Binary, best: float, may_skip: bool) -> Outcome:
         identity = job.key, hashlib.sha256(binary.code + repr(binary[1:]).encode()).digest()
-        if self.skips_duplicates and identity in self._measured:
+        if may_skip and identity in self._measured:
             return Outcome("duplicate")
         self._measured.add(identity)
         return self._run(job, binary, best)
@@ -163,9 +185,10 @@ class LocalMeasurer(Measurer):
     def _run(self, job: Job, binary: Binary, best: float) -> Outcome:
         worker = self._ready(job)
         try:
-            outcome: Outcome = worker.call(
-                "measure", job.key, binary, best, timeout=self._patience(best)
-            )
+            with self._gate(True):
+                outcome: Outcome = worker.call(
+                    "measure", job.key, binary, best, timeout=self._patience(best)
+                )
         except WorkerLost as lost:
             return lost.outcome
         if outcome.status == "wrong":  # it may have written anywhere

@@ -12,10 +12,12 @@ from tunewright.tuner.measuring.messages import Job, Outcome, Recipe, Round
 class Candidate(NamedTuple):
     config: Config
     recipe: Recipe
+    may_skip: bool = False  # if its code is that of one that was already timed
 
 
 class Measurer(ABC):
     target: Target  # of the machine that measures
+    memory_bytes: int
 
     @property
     @abstractmethod

@@ -11,7 +11,7 @@ from tunewright.compiler.schedule import Schedule, Step
 class Job(NamedTuple):
     """A task, and how to measure it."""
 
-    key: str  # differs for different inputs
+    key: str  # unique
     document: canonical.Document
     inputs: Sequence[Array] | None = None
     seed: int = 0
@@ -41,6 +41,7 @@ class Outcome(NamedTuple):
     spread: float | None = None  # between the quartiles, as a share of the time
     detail: str = ""
     worker: str = ""
+    pace: float | None = None  # above 1 while the machine is slower than when the run began
 
 
 class Round(NamedTuple):

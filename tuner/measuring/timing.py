@@ -12,9 +12,11 @@ from tunewright.compiler.target import Timer
 _SHORTEST_SAMPLE = 300e-6
 _WARM_UP_SECONDS = 0.003  # a core that was idle takes about 2 ms to reach its full speed
 _HOPELESS, _UNPROMISING = 3.0, 1.2  # times the best so far
+_OUTDATED = 1.5  # an anchor that is so much slower costs too much, and is bound by other things
 _STEADY = 0.03
+_SAMPLES_PER_TURN = 3
 _MOST_SAMPLES = 15
-_MOST_SECONDS = 0.025
+_MOST_SECONDS = 0.015
 _TURN_SECONDS = 0.004
 _FEWEST_TURNS = 3
 
@@ -43,36 +45,68 @@ class Stopwatch:
         """Also learns how many calls make a sample that the clock can tell."""
         end = time.perf_counter() + _WARM_UP_SECONDS
         while True:
-            seconds = self._once()
+            seconds = self.once()
             if not self._evict:
                 self._calls = math.ceil(_SHORTEST_SAMPLE / max(seconds, 1e-8))
             if time.perf_counter() > end:
                 return seconds
 
-    def sample(self) -> None:
-        self.samples.append(self._once())
+    def refill(self) -> None:
+        """The caches, after another kernel has run."""
+        self._timer(1)
 
-    def _once(self) -> float:
+    def sample(self) -> None:
+        self.samples.append(self.once())
+
+    def once(self) -> float:
         if self._evict:
             self._evict()
         return self._timer(self._calls) / self._calls
 
 
-def time_alone(watch: Stopwatch, best: float) -> None:
-    """Repeat until the samples agree, and no longer than the candidate deserves."""
-    if (first := watch.warm_up()) > _HOPELESS * best:
-        watch.samples.append(first)
-        return
-    deadline = time.perf_counter() + _MOST_SECONDS
-    while len(watch.samples) < _MOST_SAMPLES:
-        watch.sample()
-        count, spread = len(watch.samples), watch.spread
-        if count >= 2 and (
-            min(watch.samples) > _UNPROMISING * best or time.perf_counter() > deadline
-        ):
-            return
-        if count >= 5 and spread is not None and spread < _STEADY:
-            return
+class Pacer:
+    """Times the candidates of one task, each beside the same earlier one.
+
+    On a shared machine, speed comes and goes by half within a second. The earlier kernel's time
+    says how slow the machine is just now, so that a good candidate is not lost to a bad moment.
+    """
+
+    def __init__(self) -> None:
+        self._anchor: Stopwatch | None = None
+        self._anchor_seconds = math.inf  # at a pace of 1, as is the best
+        self._best = math.inf
+
+    def time(self, watch: Stopwatch, best: float) -> float | None:
+        """Repeat until the samples agree, and no longer than the candidate deserves.
+
+        Returns the pace, unless the candidate is so far behind the `best` that it does not matter.
+        """
+        if (first := watch.warm_up()) > _HOPELESS * best:
+            watch.samples.append(first)
+            return None
+        paces, deadline = list[float](), time.perf_counter() + _MOST_SECONDS
+        while len(watch.samples) < _MOST_SAMPLES:
+            for _ in range(_SAMPLES_PER_TURN if first < _WARM_UP_SECONDS else 1):
+                watch.sample()
+            paces.append(self._pace())
+            is_behind = min(watch.samples) / max(paces) > _UNPROMISING * max(best, self._best)
+            is_steady = len(paces) > 1 and (watch.spread or 1) < _STEADY
+            if is_behind or is_steady or time.perf_counter() > deadline:
+                break
+            if first < _WARM_UP_SECONDS:
+                watch.refill()
+        pace = median(paces)
+        self._best = min(self._best, watch.seconds / pace)
+        if _OUTDATED * watch.seconds / pace < self._anchor_seconds:
+            self._anchor, self._anchor_seconds = watch, watch.seconds / pace
+        return pace
+
+    def _pace(self) -> float:
+        if self._anchor is None:
+            return 1.0
+        if self._anchor_seconds < _WARM_UP_SECONDS:
+            self._anchor.refill()
+        return self._anchor.once() / self._anchor_seconds
 
 
 def time_in_turns(

@@ -1,0 +1,205 @@
+"""Against a real scheduler and real workers, on 127.0.0.1 only."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from distributed import Client
+
+import tunewright as tw
+from support.commands import PROGRAM, lines_in, tunewright, wait_until
+from support.faults import faulty
+from support.records import DENSE
+from tunewright.compiler.cpu import host
+from tunewright.compiler.targets import as_target
+from tunewright.tuner.logs.files import read_log
+from tunewright.tuner.logs.record import config_key
+from tunewright.tuner.measuring.remote import device_gate
+from tunewright.tuner.tuning import Options, Tuning
+
+DASK = Path(sys.executable).with_name("dask")
+LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+ONE_CPU = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
+OLDER = "import tunewright.tuner.measuring.remote as r; r.metadata = type('', (), {'version': lambda _: '0.0.1'})"
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+)
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.processes, self._folder = {}, folder
+        self._start(
+            "scheduler",
+            "scheduler",
+            "--port",
+            "0",
+            "--scheduler-file",
+            file := folder / "scheduler.json",
+        )
+        wait_until(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
+        self.address = json.loads(file.read_text())["address"]
+
+    def add(self, **workers):
+        """Each name with the code that its worker runs first."""
+        for name, code in workers.items():
+            (preload := self._folder / f"{name}.py").write_text(code)
+            self._start(
+                name,
+                "worker",
+                self.address,
+                "--name",
+                name,
+                "--no-nanny",
+                "--nthreads",
+                "2",
+                "--preload",
+                preload,
+            )
+        with Client(self.address, set_as_default=False) as client:
+            wait_until(
+                lambda: (
+                    workers.keys()
+                    <= {w["name"] for w in client.scheduler_info(-1)["workers"].values()}
+                )
+            )
+
+    def _start(self, name, *arguments):
+        environment = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(self._folder)}
+        self.processes[name] = subprocess.Popen(
+            [DASK, *arguments, *LOCAL], stderr=subprocess.DEVNULL, env=environment
+        )
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    yield (started := Cluster(tmp_path))
+    for process in started.processes.values():
+        process.kill()
+        process.wait()
+
+
+def test_workers_come_and_go_and_no_trial_is_lost_or_doubled(cluster, log):
+    cluster.add(first="", second="")
+
+    def meddle(search, record):
+        if record and search.trials == 6:
+            cluster.processes["first"].kill()
+            cluster.add(third="")
+
+    tuning = Tuning(
+        {tw.Task.parse(DENSE): 1},
+        Options(trials=60, log=log, strategy="random", cluster=cluster.address),
+        meddle,
+    )
+    tuning.run()
+    searched = [record for record in read_log(log) if record.phase == "search"]
+    assert (len(searched), len({config_key(record.config) for record in searched})) == (60, 60)
+    assert {record.status for record in searched} == {"ok"}
+    assert tuning.finished[0].by_worker.keys() == {"first", "second", "third"}
+    assert list(read_log(log))[-1].phase == "final"
+
+
+def test_a_users_operator_needs_no_file_there_and_its_crash_harms_no_worker(cluster, log):
+    cluster.add(only="")
+    with Client(cluster.address, set_as_default=False) as client:
+        result = tw.tune(
+            faulty(["none", "crash", "vector"]), trials=3, log=log, strategy="grid", cluster=client
+        )
+        assert client.submit(abs, -1).result() == 1
+    assert (result.failures, cluster.processes["only"].poll()) == ({"crashed": 1}, None)
+
+
+@pytest.mark.skipif(host.threads() < 2, reason="there is one CPU")
+def test_mixed_hardware_and_versions(cluster, log):
+    cluster.add(old=OLDER)
+    command = [
+        "tune",
+        DENSE,
+        "--trials",
+        4,
+        "--strategy",
+        "random",
+        "--log",
+        log,
+        "--cluster",
+        cluster.address,
+    ]
+    assert "the worker old has tunewright 0.0.1" in tunewright(*command, status=2).stderr
+    cluster.add(small=ONE_CPU, large="")
+    assert "--device, by its number" in tunewright(*command, status=2).stderr
+    assert "worker old has tunewright 0.0.1" in tunewright(*command, "--device", "1 thread)").stderr
+    assert {(r.target.threads, r.config["threads"]) for r in read_log(log)} == {(1, 1)}
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_lost_scheduler_ends_the_run_with_a_log_that_resumes(cluster, log, how):
+    cluster.add(only="")
+    command = [
+        PROGRAM,
+        "tune",
+        DENSE,
+        "--seconds",
+        "600",
+        "--strategy",
+        "random",
+        "--log",
+        log,
+        "--cluster",
+        cluster.address,
+    ]
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as process:
+        wait_until(lambda: lines_in(log) >= 2)
+        cluster.processes["scheduler"].send_signal(how)
+        try:
+            _, errors = process.communicate(timeout=120)
+        finally:
+            process.kill()
+    assert (process.returncode, errors.count("\n"), "scheduler is lost" in errors) == (
+        1,
+        1,
+        True,
+    ), errors
+    before = lines_in(log)
+    assert tw.tune(DENSE, trials=1, log=log, strategy="random").trials == 1
+    assert sum(record.phase == "search" for record in read_log(log)) == before + 1
+
+
+def test_a_scheduler_that_is_not_there(cluster, log):
+    cluster.processes["scheduler"].kill()
+    assert (
+        "no Dask scheduler answers"
+        in tunewright("tune", DENSE, "--log", log, "--cluster", cluster.address, status=1).stderr
+    )
+
+
+def test_a_host_times_one_trial_at_a_time_and_compiles_none_meanwhile(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
+    def gets_in(held, wanted):
+        entered = threading.Event()
+
+        def knock():
+            with device_gate(as_target("cpu"), wanted):
+                entered.set()
+
+        with device_gate(as_target("cpu"), held):
+            (thread := threading.Thread(target=knock)).start()
+            result = entered.wait(0.3 if held or wanted else 60)
+        thread.join()
+        return result
+
+    assert [gets_in(held, wanted) for held in (False, True) for wanted in (False, True)] == [
+        True,
+        False,
+        False,
+        False,
+    ]
