@@ -119,24 +119,23 @@ def workloads():
 def collect(log, target):
     measured = {tw.Task.parse(workload) for path in HERE.glob("*.txt") for workload in suite(path)}
     tasks = {task: 1 for task in map(tw.Task.parse, workloads()) if task not in measured}
-    for strategy, trials in (("random", 18), ("xgboost", 42)):
-        Tuning(tasks, Options(trials=trials, log=log, target=target, strategy=strategy)).run(
-            lambda s: print(s.task, flush=True)
-        )
+    Tuning(tasks, Options(trials=66, log=log, target=target)).run(
+        lambda s: print(s.task, flush=True)
+    )
 
 
 def lessons(logs):
-    """For each task and device: the features of its trials, and the logarithms of their times."""
+    """For each run of a task: the features of its trials, and the logarithms of their times."""
     groups = defaultdict(dict)
     for record in (record for log in logs for record in read_log(log)):
-        if record.status == "ok" and record.cache == "warm":
-            groups[record.task, record.target][config_key(record.config)] = record
-    for (_, device), records in groups.items():
+        if record.status == "ok" and record.cache == "warm" and record.phase == "search":
+            groups[record.task, record.target, record.run][config_key(record.config)] = record
+    for (_, device, _), records in groups.items():
         target = as_target(device.spec)
         plan = next(iter(records.values())).current_task().plan(target)
         if usable := [record for record in records.values() if record.config in plan.space]:
             rows = as_rows([features(plan.schedule(record.config), target) for record in usable])
-            yield rows, np.log([record.time for record in usable])
+            yield rows, np.log([record.steady_time for record in usable])
 
 
 def fit(groups):

@@ -31,3 +31,18 @@ def best_so_far(times: Sequence[float], width: int, height: int) -> RenderableTy
     chart.add_column(width=width - _LABEL_WIDTH)
     chart.add_row(Text("\n".join(labels)), line)
     return chart
+
+
+def bar(share: float, width: int) -> str:
+    eighths = round(min(max(share, 0), 1) * width * 8)
+    return ("█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8].strip()).ljust(width)
+
+
+def bars(rows: Sequence[tuple[str, float, str]], width: int = 28) -> RenderableType:
+    """Each row has a label, a length and a note."""
+    longest = max((length for _, length, _ in rows), default=0) or 1
+    chart = Table.grid(padding=(0, 1))
+    chart.add_column(justify="right")
+    for label, length, note in rows:
+        chart.add_row(Text(label), Text(bar(length / longest, width), "green"), Text(note))
+    return chart

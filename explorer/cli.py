@@ -88,7 +88,7 @@ def explore(
     from tunewright.explorer.commands import explore as command
 
     _import(imports)
-    command.run(workload, log, target or "cpu")
+    raise typer.Exit(command.run(workload, log, target or "cpu"))
 
 
 @app.command()

@@ -110,6 +110,7 @@ class Journal:
             status=outcome.status,
             seconds=outcome.seconds and _rounded(outcome.seconds),
             spread=outcome.spread and round(outcome.spread, 4),
+            pace=outcome.pace and round(outcome.pace, 3),
             run=self.archive.run,
             phase=phase,
             date=date,

@@ -63,7 +63,7 @@ class Checker:
             return Finding(record, Verdict.STALE, str(error))
         if record.target not in self._measurers:
             self._measurers[record.target] = LocalMeasurer(target, workers=1)
-        job = job_for(task, secrets.randbits(32), record.cache)
+        job = job_for(task, self._measurers[record.target], secrets.randbits(32), record.cache)
         candidates = [Candidate(record.config, Recipe.of(schedule))]
         for seconds in _ATTEMPTS if self._tolerance is not None else [0.0]:
             result = self._measurers[record.target].compare(job, candidates, seconds, record.time)
@@ -85,6 +85,7 @@ class Checker:
                     outcome.seconds,
                     allowance,
                 )
+        assert outcome.seconds
         detail = f"{outcome.seconds / record.time / allowance:.2f}x the logged time, allowing for the machine"
         return Finding(record, Verdict.SLOWER, detail, outcome.seconds, allowance)
 

@@ -20,7 +20,7 @@ from tunewright.tuner.nearest import adaptations
 from tunewright.tuner.strategies import strategy_named
 from tunewright.tuner.strategies.strategy import Brief
 
-_NEWCOMERS = 5
+_NEWCOMERS = 6
 _CONTENDING = 1.3  # times the fastest
 _BUSY = 0.15  # of the CPUs
 
@@ -77,8 +77,10 @@ class Search:
             self._plan, journal.target, generator, fixed or {}, hints, [*archive.others, *others]
         )
         self._strategy = strategy_named(strategy)(brief)
-        for record in {config_key(record.config): record for record in journal.records}.values():
-            self._strategy.observe(record.config, record.time)
+        for record in {
+            config_key(r.config): r for r in journal.records if r.phase != "final"
+        }.values():
+            self._strategy.observe(record.config, record.steady_time)
 
     @property
     def trials(self) -> int:
@@ -135,12 +137,8 @@ class Search:
 
     def finish(self, seconds: float) -> None:
         """The final round, whose times decide."""
-        fastest = [
-            record.config
-            for record in self.journal.fastest()
-            if record.time <= _CONTENDING * self.best
-        ]
-        fastest = fastest or [record.config for record in self.journal.fastest()]
+        trials = sorted(self.journal.fastest(), key=lambda record: record.steady_time)
+        fastest = [r.config for r in trials if r.steady_time <= _CONTENDING * trials[0].steady_time]
         if fastest:
             self._watcher(self, None)
             busy = final_round(
@@ -177,7 +175,9 @@ class Search:
     def _submit(self, config: Config) -> None:
         try:
             self._measurer.submit(
-                self._job, Candidate(config, Recipe.of(self._plan.schedule(config))), self.best
+                self._job,
+                Candidate(config, Recipe.of(self._plan.schedule(config)), may_skip=True),
+                self.best,
             )
         except InputError as error:
             self._note(config, Outcome("invalid", detail=str(error)))
@@ -186,7 +186,7 @@ class Search:
         if outcome.status == "duplicate":
             return
         record = self.journal.log_trial(config, outcome, "search")
-        self._strategy.observe(config, record.time)
+        self._strategy.observe(config, record.steady_time)
         self.history.append((self.elapsed, record.time))
         self.best = min(self.best, record.time)
         if outcome.status != "ok":

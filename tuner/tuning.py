@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tunewright.compiler.cpu import host
 from tunewright.compiler.errors import InputError, unknown_name
 from tunewright.compiler.kernel import as_numpy
 from tunewright.compiler.knobs import Config
@@ -83,11 +82,11 @@ class Tuning:
 
     def run(self, on_finish: Callable[[Search], None] = lambda _: None) -> None:
         options = self._options
-        jobs = {
-            task: job_for(task, options.seed, options.cache, options.inputs)
-            for task in self._weights
-        }
         with self._measurer() as measurer:
+            jobs = {
+                task: job_for(task, measurer, options.seed, options.cache, options.inputs)
+                for task in self._weights
+            }
             target = measurer.target
             for task in jobs:
                 task.space(target).checked(options.fixed)
@@ -129,6 +128,14 @@ class Tuning:
 
     def _measurer(self) -> Measurer:
         options = self._options
+        if options.cluster is not None:
+            from tunewright.tuner.measuring.cluster import ClusterMeasurer
+
+            return ClusterMeasurer(
+                options.cluster, options.target or "cpu", options.device, options.timeout
+            )
+        if options.device is not None:
+            raise InputError("device chooses among a cluster's devices, and there is no cluster")
         return LocalMeasurer(as_target(options.target or "cpu"), options.timeout)
 
     def _share(self, begin: Callable[[Task], Search], seconds: float) -> None:
@@ -194,17 +201,21 @@ def why_nothing_succeeded(search: Search) -> str:
 
 
 def job_for(
-    task: Task, seed: int = 0, cache: str = "warm", inputs: Sequence[Any] | None = None
+    task: Task,
+    measurer: Measurer,
+    seed: int = 0,
+    cache: str = "warm",
+    inputs: Sequence[Any] | None = None,
 ) -> Job:
     signature = task.signature
     # The inputs twice, the outputs with their reference, and the stages on the way to that.
     needed = 2 * signature.nbytes + sum(b.nbytes for d in task.graph.definitions for b in d.outputs)
-    if needed > (available := host.memory_bytes()):
+    if needed > (available := measurer.memory_bytes):
         raise InputError(
-            f"measuring {task} needs {needed / 1e9:,.1f} GB, and this machine has {available / 1e9:,.1f} GB of memory"
+            f"measuring {task} needs {needed / 1e9:,.1f} GB, and the machine has {available / 1e9:,.1f} GB of memory"
         )
     if inputs is None:
-        return Job(f"{task.hash}-{seed}-{cache}", task.document, None, seed, cache)
+        return Job(uuid.uuid4().hex, task.document, None, seed, cache)
     if len(inputs) != len(signature.inputs):
         raise InputError(f"inputs must hold {len(signature.inputs)} arrays, not {len(inputs)}")
     arrays = [as_numpy(value, parameter.name) for parameter, value in zip(signature.inputs, inputs)]

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from tunewright.tuner.dispatch import apply_best as apply_best, build as build
     from tunewright.tuner.errors import LogWarning as LogWarning, TuningError as TuningError
     from tunewright.tuner.jit import jit as jit
+    from tunewright.tuner.models import from_onnx as from_onnx
     from tunewright.tuner.search import Result as Result
     from tunewright.tuner.task import Task as Task
     from tunewright.tuner.tuning import tune as tune
@@ -64,6 +65,7 @@ _MODULES = {
     "tuner.dispatch": "apply_best build",
     "tuner.jit": "jit",
     "tuner.errors": "LogWarning TuningError",
+    "tuner.models": "from_onnx",
     "tuner.search": "Result",
     "tuner.task": "Task",
     "tuner.tuning": "tune",

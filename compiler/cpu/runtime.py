@@ -20,6 +20,7 @@ from tunewright.compiler.signature import Parameter, Signature
 from tunewright.compiler.target import Binary, Entry, Executable, Timer
 
 _RELAX = {"x86_64": "llvm.x86.sse2.pause()", "aarch64": "llvm.aarch64.isb(i32 15)"}
+_SERVICES = ["parallel", "limit_threads", "scratch", "after_fork", "entry"]
 _METH_FASTCALL = 0x80
 _NEW_FROM_DESCR, _SET_BASE_OBJECT = 94, 282  # slots of NumPy's C API
 _UNUSED = 1  # stands for an input that a function never reads; 0 would mean "passed by the caller"
@@ -78,8 +79,9 @@ class _Runtime:
     def __init__(self) -> None:
         architecture = platform.machine()
         machine = cpu_machine(architecture)
-        self.library = library = Library(machine.object_code(support_ir(architecture, "entry")))
-        library.export("tunewright_parallel")
+        code = machine.object_code(support_ir(architecture, "entry"))
+        self._library = library = Library(code, (f"tunewright_{name}" for name in _SERVICES))
+        self.imports = {"tunewright_parallel": library.address("tunewright_parallel")}
         self.limit_threads = ctypes.CFUNCTYPE(None, ctypes.c_int64)(
             library.address("tunewright_limit_threads")
         )
@@ -125,7 +127,7 @@ class CpuExecutable(Executable):
     def __init__(self, binary: Binary, signature: Signature) -> None:
         self._runtime = runtime()
         self._runtime.limit_threads(host.threads())
-        self._library = Library(binary.code)
+        self._library = Library(binary.code, ["prepare", "run", "whole"], self._runtime.imports)
         self._binary = binary
         self._signature = signature
 

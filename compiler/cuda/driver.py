@@ -38,6 +38,7 @@ class Driver:
             ) from None
         self.name: str = device.name()
         self.architecture = "sm_{}{}".format(*device.compute_capability())
+        self.bus_id: str = device.pci_bus_id()
         self._context = device.retain_primary_context()
 
     @contextmanager

@@ -37,6 +37,7 @@ class KernelEmitter(Emitter, ABC):
         self.program = program
         self.name = name
         self.shared_bytes = 0
+        self.written: set[Buffer] = set()
         self._extents = dict.fromkeys((*loops.BLOCKS, *loops.THREADS), 1)
 
     @abstractmethod
@@ -63,6 +64,7 @@ class KernelEmitter(Emitter, ABC):
         return x, y, z
 
     def kernel(self, statement: Stmt) -> Launch:
+        self.written = {store.buffer for store in loops.stores(statement)}
         self.emit(statement)
         x, y, z = (self._extents[kind] for kind in loops.BLOCKS)
         launch = Launch(self.name, (x, y, z), self.block, self.shared_bytes)
@@ -168,9 +170,12 @@ class PtxEmitter(KernelEmitter):
                 f"@{self.name}_shared = internal addrspace(3) global [{size} x i8] undef, align {VECTOR_BYTES}"
             )
         # Two inputs may be one array, but nothing writes to an input.
-        count = len(self.program.arguments) + 2
+        access = [
+            "" if buffer in self.written else " readonly" for buffer in self.program.arguments
+        ]
         parameters = ", ".join(
-            f"ptr noalias align {VECTOR_BYTES} %argument{n}" for n in range(count)
+            f"ptr noalias{only} align {VECTOR_BYTES} %argument{n}"
+            for n, only in enumerate([*access, "", ""])
         )
         threads = ",".join(map(str, launch.block))
         self.code.finish(

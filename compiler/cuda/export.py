@@ -10,7 +10,7 @@ def export(
     binary: Binary, signature: Signature, device: Device, name: str, title: str
 ) -> dict[str, bytes]:
     """The files, by their names."""
-    parameters = [
+    parameters: list[dict[str, object]] = [
         {
             "name": parameter.name,
             "role": "const" if parameter.const else role,

@@ -101,7 +101,7 @@ class CoroutineEmitter(KernelEmitter):
 @cache
 def _scheduler() -> tuple[Library, Any]:
     text = files(__package__).joinpath("simulator.ll").read_text()
-    library = Library(cpu_machine(platform.machine()).object_code(text))
+    library = Library(cpu_machine(platform.machine()).object_code(text), ["simulate"])
     prototype = ctypes.CFUNCTYPE(
         ctypes.c_int32, *[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64
     )
@@ -114,7 +114,8 @@ class SimulatedExecutable(Executable):
     def __init__(self, binary: Binary, signature: Signature) -> None:
         self._binary = binary
         self._signature = signature
-        self._library = Library(binary.code)
+        launches = (*binary.prepare_launches, *binary.run_launches)
+        self._library = Library(binary.code, (launch.name for launch in launches))
 
     def entry(self) -> Entry:
         launches = (*self._binary.prepare_launches, *self._binary.run_launches)

@@ -1,6 +1,7 @@
 """Expressions and loop trees as text that reads like Python."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from tunewright.compiler.dtypes import SHORT_NAMES, type_text
 from tunewright.compiler.ir import affine
@@ -20,6 +21,7 @@ from tunewright.compiler.ir.loops import (
     While,
 )
 
+_LONGEST = 1000
 _COMPARISON, _SUM, _PRODUCT, _ATOM = 1, 6, 7, 9
 _INFIX = {
     Op.LT: ("<", _COMPARISON),
@@ -40,7 +42,7 @@ _INFIX = {
 
 def format_expr(expr: Expr, context: int = 0) -> str:
     """`context` is the precedence below which the text needs parentheses."""
-    text, precedence = _format(expr)
+    text, precedence = _shortened(expr)
     return f"({text})" if precedence < context else text
 
 
@@ -54,6 +56,13 @@ def format_loops(statement: Stmt) -> str:
 
 def _listed(expressions: Iterable[Expr]) -> str:
     return ", ".join(map(format_expr, expressions))
+
+
+@lru_cache(maxsize=4096)
+def _shortened(expr: Expr) -> tuple[str, int]:
+    """Shared parts are written out at each use, so the text could grow without bound."""
+    text, precedence = _format(expr)
+    return (text if len(text) <= _LONGEST else f"{text[:_LONGEST]} ...", precedence)
 
 
 def _format(expr: Expr) -> tuple[str, int]:

@@ -1,12 +1,14 @@
 """LLVM itself: IR text to an object file or to assembly."""
 
+import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 
 import llvmlite.binding as llvm
 
+_numbers = itertools.count()
 _lock = threading.Lock()  # a target machine compiles one module at a time
 
 
@@ -36,6 +38,7 @@ class Machine:
         self._machine = llvm.Target.from_triple(triple).create_target_machine(
             cpu, features, opt=2, reloc="pic", codemodel="small"
         )
+        self._machine.set_asm_verbosity(True)
         self._builder = llvm.create_pass_builder(
             self._machine, llvm.create_pipeline_tuning_options()
         )
@@ -73,23 +76,31 @@ class Machine:
 machine_for = cache(Machine)
 
 
+@cache
+def _linker() -> llvm.LLJIT:
+    """JITLink keeps an object's sections together. MCJIT may put them more than 2 GB apart in a
+    large process, and then ends it.
+    """
+    _start()
+    return llvm.create_lljit_compiler(use_jit_link=True)
+
+
 class Library:
     """Object code, linked into this process for as long as the library is kept."""
 
-    def __init__(self, code: bytes) -> None:
-        _start()
-        machine = llvm.Target.from_default_triple().create_target_machine()
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
+    def __init__(
+        self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None
+    ) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in exports:
+            builder.export_symbol(name)
+        for name, address in (imports or {}).items():
+            builder.import_symbol(name, address)
+        self._linked = builder.link(_linker(), f"library{next(_numbers)}")
 
     def address(self, name: str) -> int:
-        return int(self._engine.get_function_address(name))
-
-    def export(self, name: str) -> None:
-        """Let later libraries call a function of this one."""
-        llvm.add_symbol(name, self.address(name))
+        return int(self._linked[name])
 
     def keep_for_good(self) -> None:
         """Never unload the code, not even at exit."""
-        self._engine.detach()
+        self._linked.detach()

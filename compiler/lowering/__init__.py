@@ -14,7 +14,7 @@ from tunewright.compiler.lowering.expand import expand_loops
 from tunewright.compiler.lowering.flatten import flatten_accesses
 from tunewright.compiler.lowering.gathers import shuffle_gathers
 from tunewright.compiler.lowering.memory import Arena, pack_for_good, pack_while_live
-from tunewright.compiler.lowering.nest import nest_stages
+from tunewright.compiler.lowering.nest import Nest, nest_stages
 from tunewright.compiler.lowering.peel import peel_loops
 from tunewright.compiler.lowering.tails import separate_tails
 from tunewright.compiler.lowering.threads import map_to_threads, thread_indices
@@ -53,7 +53,7 @@ def _passes(arguments: Set[Buffer], for_gpu: bool) -> list[Pass]:
 
 def lower(schedule: Schedule, fuses_multiply_add: bool = True, for_gpu: bool = False) -> Program:
     _check_kinds(schedule, for_gpu)
-    graph, definitions = schedule.graph, [stage.definition for stage in schedule.stages.values()]
+    graph = schedule.graph
     arguments = (*graph.inputs, *graph.outputs)
     passes = _passes(frozenset(arguments), for_gpu)
 
@@ -63,9 +63,7 @@ def lower(schedule: Schedule, fuses_multiply_add: bool = True, for_gpu: bool = F
         return statement
 
     nests = nest_stages(block_long_sums(schedule.stages), fuses_multiply_add)
-    known = known_buffers(graph.constants, definitions, arguments)
-    early = [nest for nest in nests if known.issuperset(nest.outputs)]
-    late = [nest for nest in nests if nest not in early]
+    early, late = _by_time(schedule, nests)
     read_by_run = frozenset(buffer for nest in late for buffer in nest.reads)
     prepared = pack_for_good(b for nest in early for b in nest.outputs if b in read_by_run)
     return Program(
@@ -81,7 +79,18 @@ def lower(schedule: Schedule, fuses_multiply_add: bool = True, for_gpu: bool = F
 def loop_nest(schedule: Schedule) -> str:
     """The loops that a schedule gives, before tails are peeled and loops written out."""
     nests = nest_stages(block_long_sums(schedule.stages), fuses_multiply_add=False)
-    return format_loops(block(nest.statement for nest in nests))
+    early, late = (
+        format_loops(block(nest.statement for nest in group)) for group in _by_time(schedule, nests)
+    )
+    return f"# once, in bind\n{early}\n# in each call\n{late}" if early else late
+
+
+def _by_time(schedule: Schedule, nests: list[Nest]) -> tuple[list[Nest], list[Nest]]:
+    """Those that read only const inputs, and the rest."""
+    graph, definitions = schedule.graph, (stage.definition for stage in schedule.stages.values())
+    known = known_buffers(graph.constants, definitions, graph.outputs)
+    early = [nest for nest in nests if known.issuperset(nest.outputs)]
+    return early, [nest for nest in nests if nest not in early]
 
 
 def _check_kinds(schedule: Schedule, for_gpu: bool) -> None:

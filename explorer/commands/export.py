@@ -36,7 +36,7 @@ def _logged(logs: list[Path], device: Device) -> list[Task]:
         raise InputError(
             f"the logs have no good record for {device.isa}; choose another with --target"
         )
-    tasks = {}
+    tasks: dict[Task, None] = {}
     for record in records:
         try:
             tasks[record.current_task()] = None

@@ -1,5 +1,6 @@
 """`tunewright tune`."""
 
+import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -10,6 +11,7 @@ from tunewright.compiler.errors import InputError
 from tunewright.explorer import words
 from tunewright.explorer.commands.output import complain, say, say_json
 from tunewright.explorer.progress import PlainProgress, Progress
+from tunewright.tuner.models import tasks_of_model
 from tunewright.tuner.search import Search
 from tunewright.tuner.task import Task
 from tunewright.tuner.tuning import Options, Tuning, why_nothing_succeeded
@@ -48,7 +50,15 @@ def run(
 
 def _tasks(workloads: list[str], suites: list[Path], shapes: list[str]) -> Counter[Task]:
     """With how often each is named, or runs in its model."""
-    tasks = Counter(Task.parse(workload) for workload in workloads)
+    models = [workload for workload in workloads if workload.lower().endswith(".onnx")]
+    tasks = Counter(Task.parse(workload) for workload in workloads if workload not in models)
+    if shapes and not models:
+        raise InputError("--shape fixes the axes of an ONNX model, and none was given")
+    for model in models:
+        found, left_out = tasks_of_model(Path(model), dict(map(_shape, shapes)))
+        tasks.update(found)
+        for problem in left_out:
+            complain("warning", f"{model}: left out {problem}")
     for suite in suites:
         for number, workload in read_suite(suite):
             try:
@@ -60,6 +70,14 @@ def _tasks(workloads: list[str], suites: list[Path], shapes: list[str]) -> Count
             "there is nothing to tune: give a workload such as 'exp(f32[1024])', or a --suite"
         )
     return tasks
+
+
+def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, extents = text.rpartition("=")
+    sizes = re.split("[,x]", extents.strip("()[] "))
+    if not name or not all(size.strip().isdecimal() for size in sizes):
+        raise InputError(f"--shape takes a name and sizes, as in input=1,3,224,224, not {text!r}")
+    return name, tuple(map(int, sizes))
 
 
 def _report(search: Search, is_interrupted: bool, as_json: bool) -> None:

@@ -118,7 +118,7 @@ class Contraction:
     @classmethod
     def of(cls, formula: Formula) -> Self | None:
         reduce = formula.reduction
-        if not reduce or reduce.attr.reducer is not SUM or not formula.buffer.size:
+        if not reduce or reduce.attr.reducer is not SUM:
             return None
         term = _unguarded(reduce.args[0])
         if (

@@ -25,6 +25,7 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     status: str
     seconds: float | None
     spread: float | None = None
+    pace: float | None = None
     run: str
     phase: Literal["search", "manual", "final"]
     date: datetime
@@ -44,6 +45,11 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
         return (
             self.seconds if self.status == "ok" and self.seconds and self.seconds > 0 else math.inf
         )
+
+    @property
+    def steady_time(self) -> float:
+        """With the machine's passing speed taken out. It ranks the trials of a search."""
+        return self.time / self.pace if self.pace and self.pace > 0 else self.time
 
     def current_task(self) -> Task:
         """The task as it is defined today. An InputError says that it is no longer the record's."""

@@ -60,6 +60,10 @@ class GuidedSearch(RandomSearch):
                     picks += self.claim(
                         (c for _, c in self._scored(self._neighbours(leader))), share - len(picks)
                     )
+        # One at random now and then keeps the model honest about what it never picks.
+        picks += self.claim(
+            self._draws(1), int(len(picks) < count - 1 and progress < _DESCENT_FROM)
+        )
         picks += self.claim(self._varied(), count - len(picks))
         return picks or super().propose(count, progress)
 
@@ -191,4 +195,4 @@ class GuidedSearch(RandomSearch):
                 rows = as_rows(
                     [features(plan.schedule(trial.config), self.brief.target) for trial in usable]
                 )
-                yield rows, np.array([trial.time for trial in usable])
+                yield rows, np.array([trial.steady_time for trial in usable])

@@ -1,6 +1,6 @@
 """Sorting, sparse products and scattering: a choice of algorithm, with rows shared among threads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tunewright.compiler.cpu.target import CpuTarget
@@ -28,9 +28,8 @@ _SHORTEST_RADIX = 100
 
 def routine_template(routine: Routine, target: CpuTarget) -> Template:
     assert routine.pattern
-    return {"sort": _Sort, "csr": _Sparse, "scatter": _Scatter}[routine.pattern.kind](
-        routine, target
-    )
+    kinds: dict[str, Callable[..., Template]] = {"sort": _Sort, "csr": _Sparse, "scatter": _Scatter}
+    return kinds[routine.pattern.kind](routine, target)
 
 
 class _Shared(RoutineTemplate):

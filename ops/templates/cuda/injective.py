@@ -34,11 +34,7 @@ class InjectiveTemplate(Template):
 
 def crossing(formula: Formula) -> tuple[Expr, Var] | None:
     """A load that lies along another axis than the result does, and that axis."""
-    if (
-        not formula.buffer.size
-        or not formula.axes
-        or formula.axes[-1].extent < _SHORTEST_TRANSPOSED
-    ):
+    if not formula.axes or formula.axes[-1].extent < _SHORTEST_TRANSPOSED:
         return None
     *others, last = formula.axes
     for load in certain_loads(formula.body):

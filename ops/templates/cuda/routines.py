@@ -1,6 +1,6 @@
 """Sorting, sparse products and scattering, with a thread for each point of a routine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tunewright.compiler.graph import Routine
@@ -20,7 +20,12 @@ from tunewright.ops.templates.template import (
 
 def routine_template(routine: Routine) -> Template:
     assert routine.pattern
-    return {"sort": _Sort, "csr": _Sparse, "scatter": _Scatter}[routine.pattern.kind](routine)
+    kinds: dict[str, Callable[[Routine], Template]] = {
+        "sort": _Sort,
+        "csr": _Sparse,
+        "scatter": _Scatter,
+    }
+    return kinds[routine.pattern.kind](routine)
 
 
 class _Spread(RoutineTemplate):

@@ -1,0 +1,63 @@
+"""The explorer: a picker of workloads, and a workbench for the one that is open."""
+
+from pathlib import Path
+
+from textual import events
+from textual.app import App
+
+from tunewright.compiler.target import Target
+from tunewright.explorer.app.picker import Picker
+from tunewright.explorer.app.workbench import Workbench
+from tunewright.tuner.journal import Archive, Journal
+from tunewright.tuner.task import Task
+
+
+class Explorer(App[None]):
+    CSS_PATH = "explorer.tcss"
+    ENABLE_COMMAND_PALETTE = False
+
+    def __init__(self, task: Task | None, log: Path, target: Target) -> None:
+        """Whatever is wrong with the task or the log is raised here, before the screen is taken."""
+        super().__init__()
+        self.animation_level = "none"
+        self._log_path, self._target = log, target
+        self._archive = Archive(log, [task] if task else [], target)
+        self.workbench = Workbench(Journal(self._archive, task, target)) if task else None
+
+    def on_mount(self) -> None:
+        self.push_screen(self.workbench or self._picker())
+
+    async def on_event(self, event: events.Event) -> None:
+        if (
+            self.workbench
+            and isinstance(event, events.InputEvent | events.Resize)
+            and not isinstance(event, events.MouseMove)
+        ):
+            self.workbench.lab.touch()
+        await super().on_event(event)
+
+    def on_unmount(self) -> None:
+        if self.workbench:
+            self.workbench.lab.close()
+
+    def action_pick(self) -> None:
+        self.push_screen(self._picker())
+
+    def _picker(self) -> Picker:
+        logged = {standing.sample.task: standing.sample for standing in self._archive.standings}
+        return Picker(list(logged.values()), self._open, self._leave_picker)
+
+    def _leave_picker(self) -> None:
+        if self.workbench:
+            self.pop_screen()
+        else:
+            self.exit()
+
+    def _open(self, task: Task) -> None:
+        archive = Archive(self._log_path, [task], self._target)
+        opened = Workbench(Journal(archive, task, self._target))
+        if self.workbench:
+            self.workbench.lab.close()
+            self.pop_screen()
+        self._archive, self.workbench = archive, opened
+        self.switch_screen(opened)

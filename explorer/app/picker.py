@@ -1,0 +1,109 @@
+"""The screen that asks which workload to explore."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+from textual.widgets import Input, OptionList, Static
+
+from tunewright.compiler.errors import InputError
+from tunewright.explorer.app.dialogs import steady_input
+from tunewright.explorer.literal import literal
+from tunewright.ops import registry
+from tunewright.tuner.logs.record import Record
+from tunewright.tuner.task import Task
+
+EXAMPLES = [
+    "nn.dense(f32[128,768], const(f32[3072,768]))",
+    "nn.conv2d_nchw(f32[1,64,56,56], const(f32[64,64,3,3]), padding=1)",
+    "nn.depthwise_conv2d_nchw(f32[1,144,56,56], const(f32[144,1,3,3]), padding=1)",
+    "nn.softmax(f32[1536,128])",
+    "sum(f32[2048,2048], axis=0)",
+    "transpose(f32[2048,2048])",
+    "argsort(f32[256,4096])",
+]
+_INVITATION = "Type a workload, or choose one with ↑ ↓ and enter. Esc leaves."
+
+
+class Picker(Screen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("down", "move(1)", priority=True),
+        Binding("up", "move(-1)", priority=True),
+        Binding("escape", "leave"),
+    ]
+
+    def __init__(
+        self, logged: Sequence[Record], open_task: Callable[[Task], None], leave: Callable[[], None]
+    ) -> None:
+        super().__init__()
+        self._logged, self._open, self._leave = logged, open_task, leave
+        self._offered: list[tuple[str, str, Record | None]] = []
+
+    def compose(self) -> ComposeResult:
+        yield Static(Text(" tunewright explore", "bold"), classes="bar")
+        yield steady_input(EXAMPLES[0])
+        yield Static(Text(_INVITATION, "dim"), id="hint")
+        yield OptionList()
+
+    def on_mount(self) -> None:
+        self.query_one(OptionList).can_focus = False
+        self._offer("")
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        self._offer(event.value.strip())
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        highlighted = self.query_one(OptionList).highlighted
+        if highlighted is None:
+            self._attempt(lambda: Task.parse(event.value or EXAMPLES[0]))
+        else:
+            self._choose(highlighted)
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self._choose(event.option_index)
+
+    def action_move(self, distance: int) -> None:
+        options = self.query_one(OptionList)
+        (options.action_cursor_down if distance > 0 else options.action_cursor_up)()
+
+    def action_leave(self) -> None:
+        self._leave()
+
+    def _choices(self) -> Iterator[tuple[str, str, Record | None]]:
+        yield from (("log", record.workload, record) for record in self._logged)
+        yield from (("example", workload, None) for workload in EXAMPLES)
+        yield from (
+            ("operator", name + registry.signature_text(f), None)
+            for name, f in registry.OPERATORS.items()
+        )
+
+    def _offer(self, typed: str) -> None:
+        self._offered = [
+            choice
+            for choice in self._choices()
+            if typed.partition("(")[0] + "(" * ("(" in typed) in choice[1]
+        ]
+        prompts = (
+            Text.assemble((f"{kind:9}", "dim"), literal(text)) for kind, text, _ in self._offered
+        )
+        self.query_one(OptionList).clear_options().add_options(prompts)
+
+    def _choose(self, number: int) -> None:
+        kind, text, record = self._offered[number]
+        if kind != "operator":
+            self._attempt(record.current_task if record else lambda: Task.parse(text))
+            return
+        name, field = text.partition("(")[0], self.query_one(Input)
+        field.value = f"{name}("
+        field.cursor_position = len(field.value)
+        hint = f"{registry.summary(registry.OPERATORS[name])} Give tensors as in f32[128,64]."
+        self.query_one("#hint", Static).update(Text(literal(hint)))
+
+    def _attempt(self, task: Callable[[], Task]) -> None:
+        try:
+            self._open(task())
+        except InputError as error:
+            self.query_one("#hint", Static).update(Text(literal(error), "bold red"))

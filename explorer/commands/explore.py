@@ -1,0 +1,20 @@
+"""`tunewright explore`."""
+
+import sys
+from pathlib import Path
+
+from tunewright.compiler.errors import InputError
+from tunewright.compiler.targets import as_target
+from tunewright.tuner.logs.files import default_log
+from tunewright.tuner.task import Task
+
+
+def run(workload: str | None, log: Path | None, target_name: str) -> int:
+    task, target = Task.parse(workload) if workload else None, as_target(target_name)
+    target.check_runnable()
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise InputError("explore needs a terminal; without one, use `tunewright tune`")
+    from tunewright.explorer.app.application import Explorer
+
+    (app := Explorer(task, log or default_log(target.device), target)).run()
+    return app.return_code or 0

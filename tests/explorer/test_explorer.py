@@ -1,0 +1,235 @@
+"""The explorer, driven by Textual's pilot against real kernels."""
+
+import asyncio
+import time
+
+import pytest
+from rich.console import Console
+from textual.widgets import DataTable
+
+import tunewright as tw
+from support.faults import faulty
+from support.records import DENSE, record, write
+from tunewright.compiler.targets import as_target
+from tunewright.explorer.app import views
+from tunewright.explorer.app.application import Explorer
+from tunewright.explorer.app.diagnosis import inner_spills
+from tunewright.explorer.app.knob_panel import KnobPanel
+from tunewright.tuner.logs.files import read_log
+from tunewright.tuner.logs.record import config_key
+
+
+class Person:
+    def __init__(self, app, pilot):
+        self.app, self.pilot, self.press = app, pilot, pilot.press
+
+    @property
+    def config(self):
+        return self.app.workbench.sitting.config
+
+    def screen(self):
+        console = Console(width=self.app.size.width, color_system=None)
+        with console.capture() as captured:
+            console.print(self.app.screen._compositor)
+        return captured.get()
+
+    async def until(self, condition):
+        deadline = time.monotonic() + 90
+        while not condition():
+            assert time.monotonic() < deadline, self.screen()
+            await self.pilot.pause(0.05)
+
+    async def sees(self, *texts):
+        await self.until(lambda: all(text in self.screen() for text in texts))
+
+    async def choose(self, name):
+        while self.app.workbench.query_one(KnobPanel).knob.name != name:
+            await self.press("down")
+
+    async def timed(self):
+        await self.until(lambda: config_key(self.config) in self.app.workbench.lab.results)
+
+
+@pytest.fixture
+def explore(log):
+    def run(script, task=DENSE, target="cpu"):
+        async def main():
+            app = Explorer(
+                tw.Task.parse(task) if isinstance(task, str) else task, log, as_target(target)
+            )
+            async with app.run_test(size=(80, 24)) as pilot:
+                await script(Person(app, pilot))
+
+        asyncio.run(main())
+
+    return run
+
+
+def test_turning_a_knob_shows_its_loops_and_its_time(explore, log):
+    async def script(person):
+        await person.sees("tile_rows", "GFLOP/s", "1.00x default", "roof", "model")
+        await person.choose("unroll")
+        await person.press("right")
+        await person.sees("▌", "unrolled(4)")
+        await person.timed()
+        await person.press("right")
+        await person.sees("unroll goes no higher")
+        await person.press("u")
+        assert person.config["unroll"] == 2
+        await person.press("r")
+        for key, text in {
+            "2": "accumulators",
+            "4": "s = s.",
+            "5": "data: f32[24,40]",
+            "6": "define",
+            "7": ".text",
+        }.items():
+            await person.press(key)
+            await person.sees(text)
+        await person.press("y")
+        await person.sees("'unroll': 4")
+        scope = {}
+        exec(views.python(person.app.workbench.sitting), scope)
+        assert scope["kernel"].config == person.config
+        await person.press("escape", "question_mark")
+        await person.sees("undo, redo")
+        await person.press("q")
+
+    explore(script)
+    assert [r.config["unroll"] for r in read_log(log) if r.phase == "manual"] == [2, 4]
+    with tw.apply_best(log):
+        assert tw.build(DENSE).origin == "tuned"
+
+
+def test_the_mouse_and_typed_values(explore):
+    async def script(person):
+        row = list(person.config).index("tile_rows") + 2
+        before = person.config["tile_rows"]
+        await person.pilot.click(KnobPanel, offset=(17, row))
+        await person.until(lambda: person.config["tile_rows"] == before - 1)
+        await person.press("enter", "9", "9", "enter")
+        await person.sees("tile_rows cannot be 99", "registers")
+        await person.press("backspace", "backspace", "1", "enter")
+        assert person.config["tile_rows"] == 1
+
+    explore(script)
+
+
+def test_a_held_key_queues_no_stale_work(explore, log):
+    async def script(person):
+        await person.sees("roof")
+        await person.choose("pack_rows")
+        bench = person.app.workbench
+        for _ in range(3 * 9 + 1):  # with no pause in which the lab could start
+            bench.on_knob_panel_stepped(KnobPanel.Stepped(1))
+        assert str(views.readout(bench.sitting, bench.lab)).startswith("timing…")
+        await person.timed()
+
+    explore(script)
+    assert len([r for r in read_log(log) if r.phase == "manual"]) <= 3
+
+
+def test_a_promising_trial_by_hand_earns_a_final_round(explore, log):
+    write(log, record(10.0, phase="final", minute=-(10**7)))
+
+    async def script(person):
+        await person.choose("unroll")
+        await person.press("left")
+        await person.timed()
+
+    explore(script)
+    assert sorted(
+        r.config["unroll"] for r in read_log(log) if r.phase == "final" and r.seconds < 10
+    )[:2] == [1, 2]
+
+
+def test_pins_sweeps_and_importance(explore):
+    async def script(person):
+        await person.choose("unroll")
+        await person.press("p", "left", "p", "c")
+        await person.sees("second pin", "≠ unroll", "speed")
+        await person.press("escape", "w")
+        await person.sees("sweep of unroll")
+        await person.until(
+            lambda: "…" not in person.screen().partition("longer bar")[2].partition("esc")[0]
+        )
+        await person.press("escape", "i")
+        await person.sees("measured", "model")
+
+    explore(script)
+
+
+def test_a_search_keeps_to_the_locks_and_pauses(explore, log):
+    async def script(person):
+        await person.choose("unroll")
+        await person.press("left", "l", "left")
+        await person.sees("goes no lower")
+        await person.press("right")
+        await person.sees("which is locked")
+        await person.press("s")
+        await person.until(lambda: person.app.workbench.query_one(DataTable).row_count > 6)
+        await person.press("s")
+        await person.sees("search: paused")
+        third = person.app.workbench._trials[2].config
+        await person.press("tab", "down", "down", "enter")
+        assert person.config == third
+
+    explore(script)
+    assert {r.config["unroll"] for r in read_log(log) if r.phase == "search"} == {1}
+    assert list(read_log(log))[-1].phase in ("final", "manual")
+
+
+def test_a_crash_is_a_row_in_the_list(explore):
+    async def script(person):
+        await person.press("right")
+        await person.sees("crashed: Segmentation fault")
+        await person.press("right", "3")
+        await person.sees("fault=crash", "fault=vector")
+
+    explore(script, faulty(["none", "crash", "vector"]))
+
+
+def test_the_picker_offers_the_log_examples_and_operators(explore, log):
+    task = tw.Task(lambda x: x + 1, tw.placeholder(64))
+    write(log, record(1e-6, task, graph=task.document))
+    log.write_text(log.read_text().replace("<lambda>", "[bold]x[/nothing]\\u001b"))
+
+    async def script(person):
+        await person.sees("[bold]x[/nothing]\\x1b(f32[64])", "example", "operator")
+        await person.press("down", "enter")
+        await person.sees("[bold]x[/nothing]", "GB/s")
+        await person.press("o", *"rsq", "down", "enter", *"f33[9])", "enter")
+        await person.sees("unknown dtype 'f33'")
+        await person.press(*["backspace"] * 5, *"2[9])", "enter")
+        await person.sees("rsqrt(f32[9])", "threads")
+
+    explore(script, None)
+
+
+def test_the_simulator_shows_ptx_and_no_rates(explore):
+    async def script(person):
+        await person.sees("threadIdx", "in the simulator")
+        await person.press("7")
+        await person.sees(".target sm_80")
+        await person.press("2")
+        await person.sees("shared memory")
+        assert "GFLOP" not in person.screen()
+
+    explore(script, target="cuda-sim")
+
+
+def test_spills_are_found_in_the_assembly():
+    def spills(rows):
+        s = (
+            tw.Task.parse("nn.matmul(f32[96,64], f32[64,32])")
+            .schedule()
+            .split("matmul", "i0", rows)
+        )
+        s = s.split("matmul", "i1", 8).reorder("matmul", "k", "i0_1", "i1_0", "i1_1")
+        return inner_spills(
+            as_target("cpu").assembly(
+                s.unroll("matmul", "i0_1").unroll("matmul", "i1_0").vectorize("matmul", "i1_1")
+            )
+        )
+
+    assert spills(1) == 0 < spills(24)
