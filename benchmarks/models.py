@@ -64,8 +64,10 @@ def measure(name, path, inputs, log, seconds):
     )
     print(model.profile(**inputs), file=sys.stderr)
     print(
-        f"| {name} | {duration(times['ours'])} | {duration(times['theirs'])} | {times['theirs'] / times['ours']:.2f}x "
-        f"| {error:.0e} | {loading:.1f} s | {kibibytes / 1024:.0f} MiB for {Path(path).stat().st_size / 2**20:.0f} MiB |",
+        f"| {name} | {duration(times['ours'])} | {duration(times['theirs'])} | "
+        f"{times['theirs'] / times['ours']:.2f}x "
+        f"| {error:.0e} | {loading:.1f} s | "
+        f"{kibibytes / 1024:.0f} MiB for {Path(path).stat().st_size / 2**20:.0f} MiB |",
         flush=True,
     )
 
@@ -76,7 +78,8 @@ def main():
     parser.add_argument("--folder", type=Path, help="keep the exported model and the log here")
     options = parser.parse_args()
     print(
-        "| Model | tunewright | ONNX Runtime | Ratio | Error | Loading | Peak memory, for weights of |\n|---|--:|--:|--:|--:|--:|--:|"
+        "| Model | tunewright | ONNX Runtime | Ratio | Error | Loading | Peak memory, "
+        "for weights of |\n|---|--:|--:|--:|--:|--:|--:|"
     )
     with tempfile.TemporaryDirectory() as temporary:
         folder = options.folder or Path(temporary)

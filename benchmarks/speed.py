@@ -1,4 +1,4 @@
-"""Tune a suite, check each result against a peer, and time it beside NumPy, PyTorch and ONNX Runtime."""
+"""Tune a suite, check each result, and time it beside NumPy, PyTorch and ONNX Runtime."""
 
 import argparse
 import json
@@ -57,9 +57,16 @@ def measure(workload, rounds):
     }
     bound = max(floors, key=floors.get)
     return {
-        "workload": workload, "seconds": ours, "peer": peer, "peers": times, "ratio": times[peer] / ours,
-        "ceiling": bound, "share": floors[bound] / ours, "origin": kernel.origin, "config": kernel.config,
-    }  # fmt: skip
+        "workload": workload,
+        "seconds": ours,
+        "peer": peer,
+        "peers": times,
+        "ratio": times[peer] / ours,
+        "ceiling": bound,
+        "share": floors[bound] / ours,
+        "origin": kernel.origin,
+        "config": kernel.config,
+    }
 
 
 def main():
@@ -76,7 +83,8 @@ def main():
     target, rows = tw.build("abs(f32[1])").target, []
     threadpoolctl.threadpool_limits(target.threads)
     print(
-        f"{target.device}\n\n| Workload | tunewright | Fastest peer | Ratio | Of the ceiling |\n|---|--:|--:|--:|--:|"
+        f"{target.device}\n\n| Workload | tunewright | Fastest peer | Ratio | Of the ceiling |\n"
+        "|---|--:|--:|--:|--:|"
     )
     with tempfile.TemporaryDirectory() as folder:
         (log := options.log or Path(folder, "trials.jsonl")).touch()
@@ -90,12 +98,14 @@ def main():
                 peer = f"{duration(row['peers'][row['peer']])} {row['peer']}"
                 share = f"{row['share']:.0%} {row['ceiling']}"
                 print(
-                    f"| `{workload}` | {duration(row['seconds'])} | {peer} | {row['ratio']:.2f}x | {share} |",
+                    f"| `{workload}` | {duration(row['seconds'])} | {peer} | {row['ratio']:.2f}x | "
+                    f"{share} |",
                     flush=True,
                 )
     if ratios := [row["ratio"] for row in rows if row["workload"] not in OUTSIDE_THE_MEAN]:
         print(
-            f"\nGeometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.2f}x; lowest {min(ratios):.2f}x"
+            f"\nGeometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.2f}x; "
+            f"lowest {min(ratios):.2f}x"
         )
     if options.json:
         options.json.write_text(json.dumps(rows))

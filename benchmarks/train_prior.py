@@ -39,7 +39,10 @@ def workloads():
             pick([96, 200, 448, 640, 1280]),
             pick([72, 320, 577, 1280, 2560]),
         )
-        return f"nn.dense(f32[{m},{k}], {pick(['{}', 'const({})', 'const({})']).format(f'f32[{n},{k}]')})"
+        return (
+            f"nn.dense(f32[{m},{k}], "
+            f"{pick(['{}', 'const({})', 'const({})']).format(f'f32[{n},{k}]')})"
+        )
 
     def batched():
         b, m, n, k = (
@@ -64,7 +67,10 @@ def workloads():
             3 if kernel > 3 else channels * pick([1, 4] if kernel == 1 else [1]),
         )
         shape = f"{inputs},{side},{side}" if layout == "NCHW" else f"{side},{side},{inputs}"
-        operands = f"f32[1,{shape}], const(f32[{channels},{inputs},{kernel},{kernel}]), stride={stride}, padding={kernel // 2}"
+        operands = (
+            f"f32[1,{shape}], const(f32[{channels},{inputs},{kernel},{kernel}]), stride={stride}, "
+            f"padding={kernel // 2}"
+        )
         return (
             f"nn.conv2d_nchw({operands})"
             if layout == "NCHW"
@@ -75,9 +81,12 @@ def workloads():
         (side, c), k = pick([(10, 640), (20, 320), (40, 160), (80, 48)]), pick([3, 3, 5])
         options = f"stride={pick([1, 2])}, padding={k // 2}"
         return pick([
-            f"nn.depthwise_conv2d_nchw(f32[1,{c},{side},{side}], const(f32[{c},1,{k},{k}]), {options})",
-            f"nn.depthwise_conv2d_nchw(f32[1,{c},{side},{side}], const(f32[{c},1,{k},{k}]), {options})",
-            f"nn.depthwise_conv2d_nhwc(f32[1,{side},{side},{c}], const(f32[{k},{k},{c},1]), {options})",
+            f"nn.depthwise_conv2d_nchw(f32[1,{c},{side},{side}], const(f32[{c},1,{k},{k}]), "
+            f"{options})",
+            f"nn.depthwise_conv2d_nchw(f32[1,{c},{side},{side}], const(f32[{c},1,{k},{k}]), "
+            f"{options})",
+            f"nn.depthwise_conv2d_nhwc(f32[1,{side},{side},{c}], const(f32[{k},{k},{c},1]), "
+            f"{options})",
             f"nn.pool(f32[1,{c},{side},{side}], {k}, {options})",
         ])  # fmt: skip
 
@@ -98,7 +107,8 @@ def workloads():
         (
             1,
             lambda: (
-                "nn.conv3d_transpose_ncdhw(f32[1,48,5,10,10], const(f32[48,24,4,4,4]), strides=2, padding=1)"
+                "nn.conv3d_transpose_ncdhw(f32[1,48,5,10,10], const(f32[48,24,4,4,4]), strides=2, "
+                "padding=1)"
             ),
         ),
         (7, depthwise),
@@ -197,7 +207,8 @@ def main():
             ):
                 regrets[name].append(times.min() - times[np.argmin(scores)])
     print(
-        f"{sum(len(times) for _, times in groups)} trials of {len(groups)} tasks. On tasks held out, the first pick has:"
+        f"{sum(len(times) for _, times in groups)} trials of {len(groups)} tasks. "
+        "On tasks held out, the first pick has:"
     )
     for name, found in regrets.items():
         print(f"  {name}: {np.exp(np.mean(found)):.0%} of the best speed")

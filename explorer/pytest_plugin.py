@@ -1,4 +1,4 @@
-"""`pytest --tuned-log FILE` makes each workload of a log a test. Unused, it imports nothing more."""
+"""`pytest --tuned-log FILE` makes each workload of a log a test. Unused, it imports nothing."""
 
 from pathlib import Path
 

@@ -112,7 +112,7 @@ def dilation2d(
     out_dtype: DTypeLike | None = None,
     layout: str = "NCHW",
 ) -> Tensor:
-    """Each window's greatest `data + weight`, per channel. The filter is `(C, KH, KW)`, or `(KH, KW, C)`."""
+    """Each window's greatest `data + weight`. The filter is `(C, KH, KW)`, or `(KH, KW, C)`."""
     image = ImageLayout.of(data, arguments.option(layout, "layout", ["NCHW", "NHWC"]))
     channel, window = layout.index("C"), [axis - 1 for axis in image.spatial]
     sizes = [arguments.tensor(weight, "weight", 3).shape[axis] for axis in window]

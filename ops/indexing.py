@@ -1,4 +1,4 @@
-"""Operators led by the values of an index tensor. None reads outside a buffer, whatever it holds."""
+"""Operators led by an index tensor. None reads outside a buffer, whatever the indices are."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ from tunewright.ops.transform import broadcast_to, reshape
 
 
 def take(a: Tensor, indices: Tensor, axis: int | None = None, mode: str = "clip") -> Tensor:
-    """Elements along an axis; None flattens. "clip" and "fast" clamp an index, and "wrap" wraps it."""
+    """Elements along an axis; None flattens. "clip" and "fast" clamp an index; "wrap" wraps."""
     source = reshape(a, arguments.tensor(a, "a").size) if axis is None else arguments.tensor(a, "a")
     along, rank = (
         arguments.axis(axis or 0, source.ndim),
@@ -35,7 +35,7 @@ def take(a: Tensor, indices: Tensor, axis: int | None = None, mode: str = "clip"
 
 
 def gather_nd(a: Tensor, indices: Tensor) -> Tensor:
-    """`a[tuple(indices)]`. Negative coordinates count from the end; those still outside are clamped."""
+    """`a[tuple(indices)]`. Negative ones count from the end; those still outside are clamped."""
     rank = arguments.tensor(a, "a").ndim
     if not arguments.index_tensor(indices, "indices").ndim or indices.shape[0] > rank:
         raise InputError(
@@ -83,7 +83,7 @@ def sparse_to_dense(
     sparse_values: Operand,
     default_value: Operand = 0,
 ) -> Tensor:
-    """Value j at index j, and the default elsewhere. The last duplicate wins; outside ones are skipped."""
+    """Value j at index j, else the default. The last duplicate wins; outside ones are skipped."""
     shape, indices = (
         as_shape(output_shape, "output_shape"),
         arguments.index_tensor(sparse_indices, "sparse_indices"),

@@ -48,12 +48,12 @@ def min(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tenso
 
 
 def argmax(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
-    """The int64 position of the first NaN, or else of the first greatest value, flat within the axes."""
+    """The int64 position of the first NaN, or else first greatest value, flat within the axes."""
     return _extreme("argmax", reductions.argmax, data, axis, keepdims)
 
 
 def argmin(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
-    """The int64 position of the first NaN, or else of the first least value, flat within the axes."""
+    """The int64 position of the first NaN, or else first least value, flat within the axes."""
     return _extreme("argmin", reductions.argmin, data, axis, keepdims)
 
 

@@ -25,7 +25,7 @@ def argsort(
     is_ascend: bool = True,
     dtype: DTypeLike = "int32",
 ) -> Tensor:
-    """The indices of `sort`. Each lane sorts its first `valid_count`; later places hold their own index."""
+    """The indices of `sort`. Past a lane's first `valid_count`, places hold their own index."""
     return _sort(data, axis, is_ascend, 0, "indices", arguments.dtype(dtype), valid_count)[0]
 
 

@@ -17,7 +17,7 @@ __all__ = ["CSR", "csrmm", "csrmv", "dense"]
 
 @dataclass(frozen=True, eq=False)
 class CSR:
-    """A sparse matrix as in SciPy. Duplicates add; offsets are clamped, and outside columns skipped."""
+    """A matrix as in SciPy. Duplicates add; offsets are clamped, and outside columns skipped."""
 
     data: Tensor
     indices: Tensor

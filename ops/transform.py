@@ -56,7 +56,7 @@ def flip(a: Tensor, axis: Ints | None = 0) -> Tensor:
 def strided_slice(
     a: Tensor, begin: Bounds, end: Bounds, strides: Bounds | None = None, slice_mode: str = "end"
 ) -> Tensor:
-    """`a[b0:e0:s0, ...]` by Python's rules. In mode "size", `end` holds lengths, -1 for the rest."""
+    """`a[b0:e0:s0, ...]` by Python's rules. In mode "size", `end` holds lengths, -1 for all."""
     rank = arguments.tensor(a, "a").ndim
     by_size = arguments.option(slice_mode, "slice_mode", ["end", "size"]) == "size"
     starts, stops = _bounds(begin, "begin", rank), _bounds(end, "end", rank)
@@ -227,7 +227,8 @@ def layout_transform(array: Tensor, src_layout: str, dst_layout: str) -> Tensor:
     )
     if uneven := [axis for axis in extents if extents[axis] % new[axis]]:
         raise InputError(
-            f"dst_layout {dst_layout!r} has a block that does not divide {uneven[0]}, of {extents[uneven[0]]}"
+            f"dst_layout {dst_layout!r} has a block that does not divide {uneven[0]}, "
+            f"of {extents[uneven[0]]}"
         )
 
     def element(*index: Scalar) -> Scalar:

@@ -147,4 +147,7 @@ def _is_outdated(record: Record, task: Task, target: Target) -> bool:
 
 
 def _cited(record: Record) -> str:
-    return f"{record.workload} on {record.target}, {record.time * 1e6:.4g} µs on {record.date:%Y-%m-%d}"
+    return (
+        f"{record.workload} on {record.target}, "
+        f"{record.time * 1e6:.4g} µs on {record.date:%Y-%m-%d}"
+    )

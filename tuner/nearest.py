@@ -28,7 +28,7 @@ class Adapted(NamedTuple):
 def adaptations(
     task: Task, target: Target, records: Iterable[Record], start: Config, prefix: str
 ) -> list[Adapted]:
-    """`start`, with one part's knobs taken from each of the closest records. The closest is first."""
+    """`start`, with one part's knobs taken from each of the closest records, in order."""
     space, device = task.space(target), target.device
     usable = (r for r in records if (r.target.kind, r.target.isa) == (device.kind, device.isa))
     found: dict[str, Adapted] = {}

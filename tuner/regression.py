@@ -86,7 +86,10 @@ class Checker:
                     allowance,
                 )
         assert outcome.seconds
-        detail = f"{outcome.seconds / record.time / allowance:.2f}x the logged time, allowing for the machine"
+        detail = (
+            f"{outcome.seconds / record.time / allowance:.2f}x the logged time, "
+            "allowing for the machine"
+        )
         return Finding(record, Verdict.SLOWER, detail, outcome.seconds, allowance)
 
     def close(self) -> None:

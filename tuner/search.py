@@ -199,7 +199,7 @@ class Search:
 def final_round(
     journal: Journal, measurer: Measurer, job: Job, newcomers: Sequence[Config], seconds: float
 ) -> float:
-    """Time them in turns with the default and the earlier winner. Returns how busy the machine was."""
+    """Time them in turns with the default and the last winner. Returns how busy the machine was."""
     plan, sound = (
         journal.task.plan(journal.target),
         {config_key(r.config): r.time for r in journal.fastest()},

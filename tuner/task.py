@@ -96,7 +96,7 @@ class Task:
         return self.plan(target).space
 
     def schedule(self, config: Config | None = None, target: str | Target = "cpu") -> Schedule:
-        """That of a config, or with none the plain loops of the definitions, to schedule by hand."""
+        """That of a config; with none, the definitions' plain loops, to schedule by hand."""
         if config is None:
             return Schedule(self.graph)
         plan = self.plan(target)

@@ -52,9 +52,8 @@ class Options:
         for name in ("seconds", "trials", "total_seconds", "timeout"):
             value, kind = getattr(self, name), int if name == "trials" else int | float
             if value is not None and not (isinstance(value, kind) and 0 < value < math.inf):
-                raise InputError(
-                    f"{name} must be a positive {'integer' if kind is int else 'number'}, not {value!r}"
-                )
+                noun = "integer" if kind is int else "number"
+                raise InputError(f"{name} must be a positive {noun}, not {value!r}")
         if self.total_seconds and (self.seconds or self.trials):
             raise InputError(
                 "give total_seconds, or seconds and trials for each workload, but not both"
@@ -67,7 +66,7 @@ class Options:
 
 
 class Tuning:
-    """`weights` says how often each task runs. `watcher` gets each trial, and None before a final round."""
+    """`weights` says how often each task runs. `watcher` gets each trial, and None at a final."""
 
     def __init__(
         self,
@@ -139,7 +138,7 @@ class Tuning:
         return LocalMeasurer(as_target(options.target or "cpu"), options.timeout)
 
     def _share(self, begin: Callable[[Task], Search], seconds: float) -> None:
-        """After a first look at each, every slice goes to the task with the most time left to win."""
+        """After a first look at each, every slice goes to the task with the most time to win."""
         deadline = self._start + seconds
         for task in self._weights:
             search = begin(task)
@@ -196,8 +195,8 @@ def tune(
 
 
 def why_nothing_succeeded(search: Search) -> str:
-    causes = [f"{record.status} ({record.detail})" for record in search.journal.records[:1]]
-    return f"no trial of {search.task} succeeded{''.join(f'; the first was {cause}' for cause in causes)}"
+    causes = (f"; the first was {r.status} ({r.detail})" for r in search.journal.records[:1])
+    return f"no trial of {search.task} succeeded{''.join(causes)}"
 
 
 def job_for(
@@ -212,7 +211,8 @@ def job_for(
     needed = 2 * signature.nbytes + sum(b.nbytes for d in task.graph.definitions for b in d.outputs)
     if needed > (available := measurer.memory_bytes):
         raise InputError(
-            f"measuring {task} needs {needed / 1e9:,.1f} GB, and the machine has {available / 1e9:,.1f} GB of memory"
+            f"measuring {task} needs {needed / 1e9:,.1f} GB, "
+            f"and the machine has {available / 1e9:,.1f} GB of memory"
         )
     if inputs is None:
         return Job(uuid.uuid4().hex, task.document, None, seed, cache)
@@ -229,7 +229,7 @@ def _final_seconds(budget: float) -> float:
 
 
 def _expected_gain(search: Search) -> float:
-    """In seconds per call for each second of search: what the latest half won, and a hope that fades."""
+    """Seconds per call for each second of search: what the latest half won, and a fading hope."""
     earlier = min(
         (seconds for when, seconds in search.history if when <= search.elapsed / 2),
         default=search.best,

@@ -143,7 +143,8 @@ def _text(value: Any) -> str:
         case Call():
             return str(value)
         case CSR():
-            return f"sparse.CSR({', '.join(_text(getattr(value, field.name)) for field in fields(CSR))})"
+            parts = (_text(getattr(value, field.name)) for field in fields(CSR))
+            return f"sparse.CSR({', '.join(parts)})"
         case list() | tuple() | range():
             return f"[{', '.join(map(_text, value))}]"
         case np.dtype() | type() if np.dtype(value).name in _DTYPE_NAMES:

@@ -33,7 +33,7 @@ def emit_program(program: Program, target: "CpuTarget", linkage: str = "") -> tu
     if target.isa.name == "sse4" and any(buffer.dtype == F16 for buffer in stored):
         raise InputError("float16 needs a CPU with AVX2 or NEON")
     module = Module()
-    # Only the kernel's own functions get the instruction set, so the pool beside them runs anywhere.
+    # Only the kernel's functions get the instruction set, so the pool beside them runs anywhere.
     features = ",".join(f"+{feature}" for feature in sorted(target.isa.features))
     module.add(
         f'attributes #0 = {{ nounwind "target-features"="{features}" "tune-cpu"="{target.core}" '

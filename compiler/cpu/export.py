@@ -82,7 +82,8 @@ def export(
     ]
     lines = [
         f"/* {_comment(title)}",
-        f" * Made by tunewright for {_comment(str(target.device))}. Link with {name}.o and -pthread.",
+        f" * Made by tunewright for {_comment(str(target.device))}. "
+        f"Link with {name}.o and -pthread.",
         " * Arrays are dense and row-major, and an output overlaps no other:",
         *(f" *   {own}: {type_text(p.dtype, p.shape)}" for own, p in zip(names, parameters)),
         " * Each function returns 0, or -1 if there is no memory for its scratch space. */",
@@ -115,7 +116,8 @@ def _wrapper(name: str, function: _Function, count: int, scratch_bytes: int) -> 
         function.prepared
     )
     stores = (
-        f"  %slot{n} = getelementptr ptr, ptr %arguments, i64 {n}\n  store ptr %argument{n}, ptr %slot{n}"
+        f"  %slot{n} = getelementptr ptr, ptr %arguments, i64 {n}\n  store ptr %argument{n}, "
+        f"ptr %slot{n}"
         for n in function.arguments
     )
     prepared = "%prepared" if function.prepared else "null"

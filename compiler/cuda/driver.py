@@ -34,7 +34,8 @@ class Driver:
             device = cuda.Device(0)
         except cuda.Error as error:
             raise InputError(
-                f"there is no usable CUDA device ({error}): see nvidia-smi and CUDA_VISIBLE_DEVICES. {_INSTEAD}"
+                f"there is no usable CUDA device ({error}): "
+                f"see nvidia-smi and CUDA_VISIBLE_DEVICES. {_INSTEAD}"
             ) from None
         self.name: str = device.name()
         self.architecture = "sm_{}{}".format(*device.compute_capability())

@@ -112,7 +112,8 @@ class KernelEmitter(Emitter, ABC):
         if not statement.is_shared:
             if buffer.nbytes > _MAX_LOCAL_BYTES:
                 raise ScheduleError(
-                    f"each thread would hold {buffer.nbytes:,} bytes of {buffer.name}; the limit is {_MAX_LOCAL_BYTES:,}"
+                    f"each thread would hold {buffer.nbytes:,} bytes of {buffer.name}; "
+                    f"the limit is {_MAX_LOCAL_BYTES:,}"
                 )
             super().allocate(statement)
             return
@@ -167,7 +168,8 @@ class PtxEmitter(KernelEmitter):
     def define(self, launch: Launch) -> None:
         if size := launch.shared_bytes:
             self.code.module.add(
-                f"@{self.name}_shared = internal addrspace(3) global [{size} x i8] undef, align {VECTOR_BYTES}"
+                f"@{self.name}_shared = internal addrspace(3) global [{size} x i8] undef, "
+                f"align {VECTOR_BYTES}"
             )
         # Two inputs may be one array, but nothing writes to an input.
         access = [
@@ -179,7 +181,8 @@ class PtxEmitter(KernelEmitter):
         )
         threads = ",".join(map(str, launch.block))
         self.code.finish(
-            f'ptx_kernel void @{self.name}({parameters}) nounwind convergent "nvvm.maxntid"="{threads}"'
+            f"ptx_kernel void @{self.name}({parameters}) nounwind convergent "
+            f'"nvvm.maxntid"="{threads}"'
         )
 
 

@@ -166,7 +166,8 @@ def _dense(parameter: Parameter, array: Any) -> Any:
     )
     if number:
         raise InputError(
-            f"{parameter.name} is on device {number}; kernels run on the first in CUDA_VISIBLE_DEVICES"
+            f"{parameter.name} is on device {number}; "
+            "kernels run on the first in CUDA_VISIBLE_DEVICES"
         )
     dense = (dtype.itemsize * math.prod(shape[n + 1 :]) for n in range(len(shape)))
     is_dense = all(n < 2 or a == b for n, a, b in zip(shape, interface.get("strides") or (), dense))
@@ -202,7 +203,8 @@ def _check_outputs(
         if number >= inputs:
             if used is not array or array.__cuda_array_interface__["data"][1]:
                 raise InputError(
-                    f"{parameter.name} must be writable, contiguous and aligned to {VECTOR_BYTES} bytes"
+                    f"{parameter.name} must be writable, "
+                    f"contiguous and aligned to {VECTOR_BYTES} bytes"
                 )
             for name in (
                 name for name, other in spans if other.start < span.stop and span.start < other.stop

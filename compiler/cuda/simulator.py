@@ -1,4 +1,4 @@
-"""GPU kernels on the CPU, with the real meaning of barriers and shuffles. It is for checking only."""
+"""GPU kernels on the CPU, with the real meaning of barriers and shuffles. For checking only."""
 
 import ctypes
 import platform
@@ -81,8 +81,10 @@ class CoroutineEmitter(KernelEmitter):
         self._suspend(0)
         features = ",".join(f"+{feature}" for feature in sorted(best_instruction_set().features))
         self.code.finish(
-            f'ptr @{self.name}(ptr %thread, ptr %arguments, ptr %shared) nounwind presplitcoroutine "target-features"="{features}"',
-            "  unreachable\nsuspended:\n  call void @llvm.coro.end(ptr %coroutine, i1 false, token none)\n  ret ptr %coroutine",
+            f"ptr @{self.name}(ptr %thread, ptr %arguments, "
+            f'ptr %shared) nounwind presplitcoroutine "target-features"="{features}"',
+            "  unreachable\nsuspended:\n  call void @llvm.coro.end(ptr %coroutine, i1 false, "
+            "token none)\n  ret ptr %coroutine",
         )
 
     def _word(self, field: int, thread: Value = _THREAD) -> Value:

@@ -1,4 +1,4 @@
-"""Constants and polynomial coefficients, worked out in exact or long arithmetic when first needed."""
+"""Constants and polynomial coefficients, worked out in long arithmetic when first needed."""
 
 import math
 from collections.abc import Callable

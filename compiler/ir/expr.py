@@ -119,8 +119,8 @@ class Expr:
     """A value of one or more lanes. Operands of one lane are broadcast."""
 
     __slots__ = (
-        "__weakref__", "args", "attr", "buffers", "depth", "dtype", "is_safe", "lanes", "op", "range",
-        "serial", "variables",
+        "__weakref__", "args", "attr", "buffers", "depth", "dtype", "is_safe", "lanes", "op",
+        "range", "serial", "variables",
     )  # fmt: skip
 
     def __init__(self, op: Op, dtype: DType, args: tuple["Expr", ...], attr: Any) -> None:

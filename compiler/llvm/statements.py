@@ -35,7 +35,7 @@ class Emitter(Values):
         self.code.call("void", "llvm.prefetch.p0", pointer, *(Value("i32", n) for n in "021"))
 
     def allocate(self, statement: Allocate) -> None:
-        """On the stack, from where LLVM moves whatever is read only at fixed places to registers."""
+        """On the stack. LLVM moves whatever is read only at fixed places to registers."""
         buffer, code = statement.buffer, self.code
         count, element = (
             room_for(buffer) // buffer.dtype.itemsize,

@@ -151,7 +151,7 @@ class _Placed:
         spatial_guards = [guard for guard in self._guards if guard.variables.isdisjoint(reducing)]
         lanes = [loop for loop in all_loops if loop.reduces and loop.kind is LoopKind.VECTOR]
         terms = tuple(map(self._at_position, reduce.args))
-        # A GPU thread past the edge may as well sum what shared memory holds, and then not store it.
+        # A GPU thread past the edge may as well sum what shared memory holds, and not store it.
         is_harmless = all(
             t.buffers <= self._layout.shared and self._layout.relocate(t).is_safe for t in terms
         )

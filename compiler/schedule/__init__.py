@@ -110,7 +110,7 @@ class Schedule:
         return self._with(Step("cache_write", (stage, loop)), changed)
 
     def prefetch(self, stage: str, tensor: str, loop: str) -> "Schedule":
-        """While a loop works over one stretch of a tensor, bring in the next, a little at each step.
+        """While a loop works over a stretch of a tensor, fetch the next, a little at each step.
 
         for j in range(8):                for j in range(8):
           for i in range(4):         ->     for i in range(4):

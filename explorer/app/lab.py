@@ -1,4 +1,4 @@
-"""The thread that compiles, checks and times for the explorer. The latest wish always comes first."""
+"""The thread that compiles, checks and times for the explorer. The latest wish comes first."""
 
 import math
 import threading

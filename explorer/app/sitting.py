@@ -59,7 +59,8 @@ class Sitting:
         is_ordered = type(knob.options[0]) is int
         if len(knob.options) == 1 or (is_ordered and not 0 <= at < len(knob.options)):
             raise InputError(
-                f"{knob.name} goes no {'higher' if direction > 0 else 'lower'}: {knob.limit or 'these are all its values'}"
+                f"{knob.name} goes no {'higher' if direction > 0 else 'lower'}: "
+                f"{knob.limit or 'these are all its values'}"
             )
         return self._turn(knob, knob.options[at % len(knob.options)])
 
@@ -69,7 +70,8 @@ class Sitting:
                 return self._turn(knob, option)
         listed = ", ".join(map(words.setting, knob.options))
         raise InputError(
-            f"{knob.name} cannot be {text.strip()}{f': {knob.limit}' if knob.limit else ''}. Choose from: {listed}"
+            f"{knob.name} cannot be {text.strip()}{f': {knob.limit}' if knob.limit else ''}. "
+            f"Choose from: {listed}"
         )
 
     def go(self, config: Config) -> None:

@@ -72,7 +72,8 @@ def readout(sitting: Sitting, lab: Lab) -> Text:
     for name, other in (("default", default), ("best", best)):
         if other and other.time < math.inf:
             line.append(
-                f"  {words.ratio(1 if other.config == record.config else _gain(other, record))} {name}"
+                f"  {words.ratio(1 if other.config == record.config else _gain(other, record))} "
+                f"{name}"
             )
     return Text.assemble(line, (model, "dim"), "\n", _roofline(sitting, record, lab.ceilings))
 
@@ -97,7 +98,9 @@ def comparison(sitting: Sitting, lab: Lab) -> RenderableType:
         "", "first pin", "second pin" if len(sitting.pinned) > 1 else "on screen", box=None
     )
     table.add_row(
-        "time", *(words.duration(record and record.time) for record in records), style="bold"
+        "time",
+        *(words.duration(record.time if record else None) for record in records),
+        style="bold",
     )
     if records[0] and records[1] and max(records[0].time, records[1].time) < math.inf:
         table.add_row(
@@ -133,7 +136,7 @@ def sweep(sitting: Sitting, lab: Lab, knob: Knob) -> RenderableType:
 
 
 def importance(sitting: Sitting) -> RenderableType:
-    """For each knob, how much slower its worst value is than its best, each at its own best trial."""
+    """How much slower each knob's worst value is than its best, each at its own best trial."""
     trials, rows = sitting.journal.fastest(), []
     for knob in (knob for knob in sitting.knobs if len(knob.options) > 1):
         measured: dict[str, float] = defaultdict(lambda: math.inf)
@@ -168,7 +171,10 @@ def python(sitting: Sitting) -> str:
         else f"task = ...  # your own {literal(task)}"
     )
     settings = "".join(f"    {name!r}: {value!r},\n" for name, value in sitting.config.items())
-    return f"import tunewright as tw\n\n{built}\nconfig = {{\n{settings}}}\nkernel = tw.build(task, {target.spec!r}, config)"
+    return (
+        f"import tunewright as tw\n\n{built}\nconfig = {{\n{settings}}}\nkernel = tw.build(task, "
+        f"{target.spec!r}, config)"
+    )
 
 
 def differences(config: Config, default: Config) -> str:
@@ -196,5 +202,8 @@ def _roofline(sitting: Sitting, record: Record, ceilings: dict[str, float] | Non
     floors = {"compute": operations / ceilings["compute"], "memory": moved / ceilings["memory"]}
     roof = max(floors, key=floors.__getitem__)
     share, unit = floors[roof] / record.time, "GFLOP/s" if roof == "compute" else "GB/s"
-    text = f" {share:.0%} of the {roof} roof, {words.figure(ceilings[roof] / 1e9)} {unit}, at {operations / moved:.3g} FLOP/byte"
+    text = (
+        f" {share:.0%} of the {roof} roof, {words.figure(ceilings[roof] / 1e9)} {unit}, "
+        f"at {operations / moved:.3g} FLOP/byte"
+    )
     return Text.assemble("▕", (bar(share, 12), "green"), "▏", text)

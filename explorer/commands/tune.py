@@ -122,5 +122,6 @@ def _report(search: Search, is_interrupted: bool, as_json: bool) -> None:
     say(f"  best{' so far' * is_interrupted}: {', '.join(speed)}")
     say(f"  config: {words.settings(result.config)}")
     say(
-        f"  {result.trials} trials in {search.elapsed:.1f} s{failures}; {result.stopped}; logged in {journal.archive.path}"
+        f"  {result.trials} trials in {search.elapsed:.1f} s{failures}; {result.stopped}; "
+        f"logged in {journal.archive.path}"
     )

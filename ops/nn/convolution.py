@@ -121,7 +121,7 @@ def conv3d_transpose_ncdhw(
     out_dtype: DTypeLike | None = None,
     output_padding: Ints = 0,
 ) -> Tensor:
-    """Input i and tap t of a filter `(C, O, KD, KH, KW)` add into output `i * stride + t - before`."""
+    """Input i and tap t of a filter `(C, O, KD, KH, KW)` add into `i * stride + t - before`."""
     return conv_transpose(
         arguments.tensor(data, "data", 5),
         weight,

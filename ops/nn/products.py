@@ -57,7 +57,7 @@ def dense(
 
 
 def batch_matmul(x: Tensor, y: Tensor) -> Tensor:
-    """`x @ y.swapaxes(1, 2)`: `(B, M, K)` and `(B, N, K)` give `(B, M, N)`. A batch of 1 broadcasts."""
+    """`x @ y.swapaxes(1, 2)`: `(B, M, K)` by `(B, N, K)`. A batch of 1 broadcasts."""
     (x_batch, rows, depth), (y_batch, columns, _) = (
         arguments.tensor(t, n, 3).shape for t, n in ((x, "x"), (y, "y"))
     )

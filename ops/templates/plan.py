@@ -93,7 +93,7 @@ USER_TEMPLATES: dict[tuple[object, str], UserTemplate] = {}
 def template(
     operator: Callable[..., object], target: str = "cpu"
 ) -> Callable[[UserTemplate], UserTemplate]:
-    """Register `function(schedule, knobs) -> schedule` for the tasks that are one call of an operator."""
+    """Register `function(schedule, knobs) -> schedule` for tasks that are one call of it."""
 
     def register(function: UserTemplate) -> UserTemplate:
         USER_TEMPLATES[operator, as_target(target).family] = function

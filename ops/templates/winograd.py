@@ -31,7 +31,7 @@ class Window(NamedTuple):
 
 
 class Transform(NamedTuple):
-    """A stage that multiplies by a small matrix. Its loop over the matrix's rows must be unrolled."""
+    """A stage that multiplies by a small matrix. Its loop over that one's rows must be unrolled."""
 
     formula: Formula
     row: Var

@@ -37,7 +37,8 @@ ON_NUMBERS = SHARED | {
     "==": lambda a, b: int(a == b),
 }
 ON_SCALARS = SHARED | {
-    "min": minimum, "max": maximum, "<": lambda a, b: where(a < b, a, 7), "==": lambda a, b: where(a == b, 1, 0),
+    "min": minimum, "max": maximum, "<": lambda a, b: where(a < b, a, 7),
+    "==": lambda a, b: where(a == b, 1, 0),
 }  # fmt: skip
 
 

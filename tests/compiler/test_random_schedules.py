@@ -77,8 +77,8 @@ def random_step(schedule, draw):
     return getattr(schedule, step)(stage, loop)
 
 
-STEPS = """split split split fuse reorder reorder unroll vectorize vectorize parallel cache_write cache_read
-rfactor prefetch inline compute_at compute_at""".split()  # noqa: SIM905
+STEPS = """split split split fuse reorder reorder unroll vectorize vectorize parallel
+cache_write cache_read rfactor prefetch inline compute_at compute_at""".split()  # noqa: SIM905
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)

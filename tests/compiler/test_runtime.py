@@ -104,7 +104,8 @@ def test_workers_start_once_and_fall_asleep():
 def test_the_pool_follows_affinity():
     pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
     assert output_of(
-        "before = threads(); kernel(x); print(threads() - before, tw.build('exp(f32[1])').target.threads)",
+        "before = threads(); kernel(x); print(threads() - before, "
+        "tw.build('exp(f32[1])').target.threads)",
         pin,
     ) == ["0", "1"]
 

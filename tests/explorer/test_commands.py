@@ -40,7 +40,7 @@ def test_tune_in_a_terminal(log):
         os.close(theirs)
         shown = b""
         with (
-            open(ours, "rb", buffering=0) as terminal,
+            os.fdopen(ours, "rb", buffering=0) as terminal,
             pytest.raises(OSError, match="Input/output"),
         ):
             while True:
@@ -166,7 +166,8 @@ def test_check_gives_each_verdict(mixed, tmp_path):
 def test_check_finds_a_wrong_kernel(tmp_path, log):
     source = (
         "import tunewright as tw\ndef twice(x): return x * 2\n"
-        "tw.template(twice)(lambda s, knobs: tw.Task(lambda x: x * {}, tw.placeholder(9)).schedule())"
+        "tw.template(twice)(lambda s, knobs: tw.Task(lambda x: x * {}, "
+        "tw.placeholder(9)).schedule())"
     )
     (module := tmp_path / "own.py").write_text(source.format(2))
     tunewright("tune", "twice(f32[9])", *QUICK, "--import", module, "--log", log)

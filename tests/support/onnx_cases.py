@@ -13,8 +13,8 @@ from tunewright.tuner.models.importer import CONVERTERS
 
 # The inputs that decide a shape. The cases feed them at run time, and here they become constants.
 STATIC_INPUTS = {
-    "Dropout": [2], "Expand": [1], "Pad": [1, 3], "Reshape": [1], "Resize": [1, 2, 3], "Slice": [1, 2, 3, 4],
-    "Split": [1], "Squeeze": [1], "Tile": [1], "TopK": [1], "Unsqueeze": [1],
+    "Dropout": [2], "Expand": [1], "Pad": [1, 3], "Reshape": [1], "Resize": [1, 2, 3],
+    "Slice": [1, 2, 3, 4], "Split": [1], "Squeeze": [1], "Tile": [1], "TopK": [1], "Unsqueeze": [1],
     **{name: [1] for name in CONVERTERS if name.startswith("Reduce")},
 }  # fmt: skip
 
@@ -55,10 +55,6 @@ def refusal(case):
 
 
 def as_array(value):
-    return (
-        numpy_helper.to_array(value)
-        if hasattr(value, "data_type")
-        else np.asarray(value)
-        if isinstance(value, np.generic)
-        else value
-    )
+    if hasattr(value, "data_type"):
+        return numpy_helper.to_array(value)
+    return np.asarray(value) if isinstance(value, np.generic) else value

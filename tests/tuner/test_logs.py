@@ -142,7 +142,10 @@ def test_a_time_that_is_none_never_wins(clean, seconds):
 
 
 def test_writers_side_by_side_tear_nothing(clean):
-    program = f"from tunewright.tuner.logs.files import *; r = list(read_log({str(clean)!r}))[:3]\nfor _ in range(300): append({str(clean)!r}, r * 9)"
+    program = (
+        f"from tunewright.tuner.logs.files import *; r = list(read_log({str(clean)!r}))[:3]\n"
+        f"for _ in range(300): append({str(clean)!r}, r * 9)"
+    )
     writers = [subprocess.Popen([sys.executable, "-W", "ignore", "-c", program]) for _ in range(2)]
     assert [writer.wait() for writer in writers] == [0, 0]
     assert len(list(read_log(clean))) == 3 + 2 * 300 * 27

@@ -75,7 +75,7 @@ class Builder:
 
 
 def convolutional(batch=1):
-    """A block each of ResNet, MobileNet, DenseNet, Inception or SqueezeNet, ShuffleNet and a decoder."""
+    """A block each of ResNet, MobileNet, DenseNet, Inception, ShuffleNet and a decoder."""
     b = Builder([batch, 3, 20, 20])
     x = b.MaxPool(b.Relu(b.layer("x", 3, 16, 5, 2)), kernel_shape=[3, 3], pads=[1] * 4)
     for _ in range(2):
@@ -106,7 +106,7 @@ def convolutional(batch=1):
 
 
 def encoder():
-    """As PyTorch exports BERT to an old opset: shapes worked out at run time, and no fused operators."""
+    """As PyTorch exports BERT to an old opset: shapes found at run time, no fused operators."""
     b = Builder(["batch", "tokens", 32], opset=11)
 
     def linear(x, inputs, outputs):
@@ -166,7 +166,10 @@ def test_onnxs_own_node_cases(golden):
 
 def test_convolutional_networks():
     model = assert_agrees(convolutional(), random_array((1, 3, 20, 20)))
-    block = "nn.relu(add(add(nn.conv(f32[1,10,10,16], const(f32[16,16,3,3]), padding=1, layout='NHWC'), const(f32[1,1,1,16])), f32[1,10,10,16]))"
+    block = (
+        "nn.relu(add(add(nn.conv(f32[1,10,10,16], const(f32[16,16,3,3]), padding=1, "
+        "layout='NHWC'), const(f32[1,1,1,16])), f32[1,10,10,16]))"
+    )
     profile = model.profile(2, x=random_array((1, 3, 20, 20)))
     assert [share.calls for share in profile if share.workload == block] == [2]
     assert block in str(profile)

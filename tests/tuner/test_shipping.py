@@ -30,8 +30,10 @@ static int64_t indices[64 * 3];
 int main(void) {
   void *prepared = aligned_alloc(64, TW_LAYER_PREPARED_BYTES);
   if (!tw_layer_supported() || !tw_top_supported()) return 2;
-  if (!fread(x, sizeof x, 1, stdin) || !fread(w, sizeof w, 1, stdin) || !fread(bias, sizeof bias, 1, stdin)) return 3;
-  if (tw_layer(x, w, bias, whole) || tw_layer_prepare(w, bias, prepared) || tw_layer_run(x, bias, y, prepared)) return 4;
+  if (!fread(x, sizeof x, 1, stdin) || !fread(w, sizeof w, 1, stdin)
+      || !fread(bias, sizeof bias, 1, stdin)) return 3;
+  if (tw_layer(x, w, bias, whole) || tw_layer_prepare(w, bias, prepared)
+      || tw_layer_run(x, bias, y, prepared)) return 4;
   if (tw_top(y, values, indices)) return 5;
   fwrite(whole, sizeof whole, 1, stdout);
   fwrite(values, sizeof values, 1, stdout);

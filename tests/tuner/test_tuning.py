@@ -98,11 +98,14 @@ def test_the_users_inputs_are_the_ones_checked(log):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"seconds": 0}, "positive"), ({"seconds": float("nan")}, "positive"), ({"trials": 1.5}, "integer"),
-        ({"strategy": "xgb"}, "did you mean 'xgboost'"), ({"target": "gpu"}, "unknown target"),
+        ({"seconds": 0}, "positive"),
+        ({"seconds": float("nan")}, "positive"),
+        ({"trials": 1.5}, "integer"),
+        ({"strategy": "xgb"}, "did you mean 'xgboost'"),
+        ({"target": "gpu"}, "unknown target"),
         ({"fixed": {"unrol": 1}}, "did you mean 'unroll'"),
     ],
-)  # fmt: skip
+)
 def test_bad_options(log, options, message):
     with pytest.raises(tw.InputError, match=message):
         tw.tune(DENSE, log=log, **options)

@@ -1,4 +1,4 @@
-"""Hardware arithmetic for a GPU. The constants are round figures for a recent card, not measured."""
+"""Hardware arithmetic for a GPU. The constants are round figures, not measurements."""
 
 import math
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""What is known before the first trial: hardware arithmetic, corrected by trees from earlier tuning.
+"""What is known before the first trial: hardware arithmetic, corrected by trained trees.
 
 The trees are evaluated with NumPy, so that a build never imports XGBoost.
 """

@@ -107,7 +107,8 @@ def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
                 if len(line) > MAX_LINE_BYTES:
                     raise InputError(
-                        f"{path}:{number}: a line of a log may have {MAX_LINE_BYTES:,} bytes at most"
+                        f"{path}:{number}: "
+                        f"a line of a log may have {MAX_LINE_BYTES:,} bytes at most"
                     )
                 yield number, line
     except FileNotFoundError:

@@ -59,7 +59,7 @@ class ClusterMeasurer(Measurer):
 
     @property
     def appetite(self) -> int:
-        """Nothing until a whole batch is wanted, since a search pays for each batch that it picks."""
+        """Nothing until a whole batch is wanted, since a search pays for each batch it picks."""
         places = _TASKS_PER_WORKER * max(len(self._workers), 1)
         return 0 if self.pending >= places else max(places - self.pending, _SMALLEST_BATCH)
 
@@ -127,7 +127,8 @@ class ClusterMeasurer(Measurer):
         if len(chosen) != 1:
             listed = "; ".join(f"{n}: {target.device}" for n, (target, _) in enumerate(kinds, 1))
             raise InputError(
-                f"choose one of the cluster's devices with --device, by its number or a part of its name. {listed}"
+                "choose one of the cluster's devices with --device, "
+                f"by its number or a part of its name. {listed}"
             )
         return chosen[0]
 
@@ -211,7 +212,8 @@ class ClusterMeasurer(Measurer):
                 staffed = time.monotonic()
             elif time.monotonic() > staffed + _SECONDS_WITHOUT_WORKERS:
                 raise TuningError(
-                    f"the cluster has no worker left for {self.target.device}; the log can be resumed"
+                    f"the cluster has no worker left for {self.target.device}; "
+                    "the log can be resumed"
                 )
             self._dispatch()
             with suppress(queue.Empty):

@@ -1,4 +1,4 @@
-"""Measuring on this machine: several workers compile, and then one of them times while all else waits."""
+"""Measuring on this machine: several workers compile, then one times while all else waits."""
 
 import hashlib
 import math

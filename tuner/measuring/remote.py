@@ -1,4 +1,4 @@
-"""What runs on a Dask worker. Candidates still go to a child process, so a crash harms no worker."""
+"""What runs on a Dask worker. Candidates go to a child process, so a crash harms no worker."""
 
 import fcntl
 import hashlib
@@ -34,7 +34,7 @@ class Session(NamedTuple):
 
 @cache
 def version() -> str:
-    """With a digest of the code that makes and measures kernels, since main changes between numbers."""
+    """With a digest of the code that makes and times kernels, which changes between numbers."""
     digest = hashlib.sha256()
     for package in ("compiler", "ops.routines", "tuner.measuring"):
         folder = Path(str(resources.files(f"tunewright.{package}")))

@@ -21,7 +21,7 @@ Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 
 def from_onnx(model: Source, shapes: Shapes | None = None, target: str | Target = "cpu") -> Model:
-    """Build a model's kernels, with the configs that `apply_best` gives. `shapes` fixes dynamic axes."""
+    """Build a model with the configs that `apply_best` gives. `shapes` fixes dynamic axes."""
     network = _import(model, shapes)
     if network.problems:
         raise InputError(f"the model cannot be run. It has {'; '.join(network.problems)}")

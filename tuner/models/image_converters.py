@@ -145,7 +145,7 @@ def _sample_points(node: Operands, extent: int, size: int, scale: float) -> Arra
         "half_pixel": centred,
         "half_pixel_symmetric": centred + extent / 2 * (1 - size / exact),
         "pytorch_half_pixel": centred * (size > 1),
-        "align_corners": i * (extent - 1) / (exact - 1) if exact != 1 else i * 0.0,
+        "align_corners": i * (extent - 1) / max(size - 1, 1),
         "asymmetric": i / scale,
     }
     found: Array = points[node.choice("coordinate_transformation_mode", *points)]

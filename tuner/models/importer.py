@@ -25,10 +25,10 @@ _OLDEST_OPSET = 13  # older models are converted to it
 _STANDARD = ("", "ai.onnx")
 # Pure, and exact in ONNX's own evaluator. Any other operator on constants becomes a kernel.
 _FOLDED = frozenset(
-    """Abs Add And Cast CastLike Ceil Concat Constant ConstantOfShape CumSum Div Equal Expand Flatten
-    Floor Gather GatherElements Greater GreaterOrEqual Identity Less LessOrEqual Max Min Mod Mul Neg
-    Not Or Pow Range Reciprocal ReduceProd ReduceSum Reshape Slice Split Sqrt Squeeze Sub Tile
-    Transpose Trilu Unsqueeze Where""".split()  # noqa: SIM905
+    """Abs Add And Cast CastLike Ceil Concat Constant ConstantOfShape CumSum Div Equal Expand
+    Flatten Floor Gather GatherElements Greater GreaterOrEqual Identity Less LessOrEqual Max Min Mod
+    Mul Neg Not Or Pow Range Reciprocal ReduceProd ReduceSum Reshape Slice Split Sqrt Squeeze Sub
+    Tile Transpose Trilu Unsqueeze Where""".split()  # noqa: SIM905
 )
 
 
@@ -57,9 +57,8 @@ def import_model(
             _converter(node)
             problems["operators whose inputs have no known shape without those"] += 1
         except Unsupported as error:
-            problems[
-                f"the unsupported operator {node.domain}{'.' * bool(node.domain)}{node.op_type} {error}".strip()
-            ] += 1
+            name = ".".join(filter(None, (node.domain, node.op_type)))
+            problems[f"the unsupported operator {name} {error}".strip()] += 1
         except (InputError, ArithmeticError, LookupError, TypeError, ValueError) as error:
             problems[f"an unusable {node.op_type} ({error})"] += 1
         network.stranded += (
@@ -116,9 +115,9 @@ def _dtype(info: onnx.ValueInfoProto) -> DType | None:
 
 def _input(info: onnx.ValueInfoProto, given: Sequence[int] | None) -> Node:
     if (dtype := _dtype(info)) is None:
-        raise InputError(
-            f"the input {info.name!r} has the unsupported type {helper.printable_type(info.type) if info.type.HasField('tensor_type') else info.type.WhichOneof('value')}"
-        )
+        kind = info.type.WhichOneof("value")
+        name = helper.printable_type(info.type) if kind == "tensor_type" else kind
+        raise InputError(f"the input {info.name!r} has the unsupported type {name}")
     axes: list[Any] = [
         d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or "?"
         for d in info.type.tensor_type.shape.dim
@@ -129,7 +128,8 @@ def _input(info: onnx.ValueInfoProto, given: Sequence[int] | None) -> Node:
         example = [axis if isinstance(axis, int) else 1 for axis in axes]
         raise InputError(
             f"the input {info.name!r} has the dynamic shape {axes}: fix it with --shape "
-            f"{info.name}={','.join(map(str, example))}, or shapes={{{info.name!r}: {tuple(example)}}}"
+            f"{info.name}={','.join(map(str, example))}, "
+            f"or shapes={{{info.name!r}: {tuple(example)}}}"
         )
     shape = as_shape(given, f"the shape of {info.name!r}")
     if len(shape) != len(axes) or any(

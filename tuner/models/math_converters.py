@@ -1,4 +1,4 @@
-"""ONNX's elementwise operators, reductions and matrix products. Its meaning wins over the library's."""
+"""ONNX's elementwise operators, reductions and matrix products, with ONNX's meaning."""
 
 import functools
 import math
@@ -186,7 +186,7 @@ def scale_and_shift(*parameters: Any) -> tuple[Any, Any]:
 
 
 def _log_softmax(node: Operands) -> Value:
-    """ONNX wants even a result near 0 to be accurate, so the sum leaves the greatest term's 1 out."""
+    """Even a result near 0 must be accurate, so the sum leaves the greatest term's 1 out."""
     x, axes = _widened(node[0]), [node.axis(-1, node[0].ndim)]
     shifted = pointwise("subtract", x, reduced("max", x, axes))
     is_greatest = pointwise("equal", shifted, 0)

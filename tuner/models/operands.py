@@ -16,7 +16,7 @@ class Unsupported(Exception):
 
 
 class Operands:
-    """An attribute that no converter asks for is one whose meaning would be lost, so it is refused."""
+    """An attribute that no converter asks for would lose its meaning, so it is refused."""
 
     def __init__(
         self, inputs: Sequence[Value | None], attributes: dict[str, Any], results: int

@@ -1,4 +1,4 @@
-"""Cutting a network into tasks. Each has at most one heavy operator, with the light ones around it."""
+"""Cutting a network into tasks. Each has at most one heavy operator, and light ones around it."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Running a model: weights packed once, buffers reused, and nothing between kernels but the calls."""
+"""Running a model: weights packed once, buffers reused, nothing between kernels but the calls."""
 
 import statistics
 import threading
@@ -34,7 +34,8 @@ class Profile(list[Share]):
     def __str__(self) -> str:
         total = sum(share.seconds for share in self)
         lines = (
-            f"{s.seconds * 1e3:8.3f} ms {s.seconds / total:6.1%} {s.calls:3}x {s.origin:8} {s.workload}"
+            f"{s.seconds * 1e3:8.3f} ms {s.seconds / total:6.1%} {s.calls:3}x {s.origin:8} "
+            f"{s.workload}"
             for s in self
         )
         return "\n".join([*lines, f"{total * 1e3:8.3f} ms in all"])

@@ -82,9 +82,16 @@ def _pad(node: Operands) -> Value:
         for side in (pads, pads[len(axes) :])
     )
     if min(*before, *after, 0) < 0:  # what is cut off goes first, so none of it wraps around
-        spans = (range(max(-a, 0), n + min(b, 0)) for a, b, n in zip(before, after, data.shape))
+        shape = data.shape
+        spans = (
+            range(min(max(-a, 0), n), max(n + min(b, 0), 0))
+            for a, b, n in zip(before, after, shape)
+        )
         data = _sliced(data, dict(enumerate(spans)))
-        before, after = ([max(count, 0) for count in side] for side in (before, after))
+        before, after = (  # a cut that is longer than the data goes on into the other side's pad
+            [max(own + min(n + other, 0), 0) for own, other, n in zip(*sides, shape)]
+            for sides in ((before, after), (after, before))
+        )
     mode, fill = node.choice("mode", "constant", "edge", "reflect", "wrap"), node.optional(2)
     value = (
         0 if fill is None else fill.item() if isinstance(fill, np.ndarray) else reshaped(fill, ())

@@ -122,7 +122,7 @@ class GuidedSearch(RandomSearch):
             self._pool.update((key, fresh[key]) for key in scored)
 
     def _varied(self, configs: Sequence[Config] | None = None) -> Iterator[Config]:
-        """By score, but the model may be wrong about a whole family, so no family takes every place."""
+        """By score, but the model may be wrong about a family, so none takes every place."""
         families: Counter[str] = Counter()
         crowded = []
         for score, config in self._scored(configs)[:_MOST_RANKED]:

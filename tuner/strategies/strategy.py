@@ -34,7 +34,7 @@ class Strategy(ABC):
 
     @abstractmethod
     def propose(self, count: int, progress: float) -> list[Config]:
-        """New configs; none once all are tried. `progress` is the share of the budget that is spent."""
+        """New configs; none once all are tried. `progress` is the share of the budget spent."""
 
     @property
     def has_converged(self) -> bool:

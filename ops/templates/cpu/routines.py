@@ -1,4 +1,4 @@
-"""Sorting, sparse products and scattering: a choice of algorithm, with rows shared among threads."""
+"""Sorting, sparse products and scattering: a choice of algorithm, with threads sharing the rows."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

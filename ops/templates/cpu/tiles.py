@@ -1,4 +1,4 @@
-"""The heart of a product on a CPU: a tile of sums in registers, inside blocks that fit the caches."""
+"""The heart of a product on a CPU: a tile of sums in registers, in blocks that fit the caches."""
 
 import math
 from collections.abc import Mapping, Sequence

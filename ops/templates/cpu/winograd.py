@@ -69,7 +69,7 @@ class WinogradTemplate(Template):
             stage.compute_at(at)
 
     def _square(self, draft: Draft, pair: Sequence[Transform], threads: int) -> Site:
-        """Both halves of a transform. Returns where the first belongs: at one vector of the second."""
+        """Both halves of a transform. Returns the first's site: one vector of the second."""
         for transform in pair:
             loops, channels = draft[transform.formula.name], transform.formula.axes[-1]
             steps, lanes = loops.split(channels.name, self._lanes)
