@@ -1,7 +1,6 @@
 """Two pretrained models from Hugging Face, tuned and timed beside ONNX Runtime."""
 
 import argparse
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -10,20 +9,14 @@ import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
 from peers import onnx_session
+from processes import cost_of
 from racing import race
+from tables import header, row
 
 import tunewright as tw
 from tunewright.explorer.words import duration
 from tunewright.tuner.models import tasks_of_model
 from tunewright.tuner.tuning import Options, Tuning
-
-LOAD = """
-import time; start = time.perf_counter()
-import tunewright as tw
-with tw.apply_best({log!r}): tw.from_onnx({path!r}, {shapes!r})
-seconds = time.perf_counter() - start
-print(seconds, next(line.split()[1] for line in open("/proc/self/status") if "VmHWM" in line))
-"""
 
 
 def resnet(folder):
@@ -49,9 +42,8 @@ def measure(name, path, inputs, log, seconds):
     shapes = {key: array.shape for key, array in inputs.items()}
     if seconds:
         Tuning(tasks_of_model(path, shapes)[0], Options(total_seconds=seconds, log=log)).run()
-    program = LOAD.format(log=str(log), path=path, shapes=shapes)
-    loading, kibibytes = map(
-        float, subprocess.check_output([sys.executable, "-c", program]).split()
+    loading, mebibytes = cost_of(
+        f"with tw.apply_best({str(log)!r}): tw.from_onnx({path!r}, {shapes!r})"
     )
     with tw.apply_best(log):
         model = tw.from_onnx(path, shapes)
@@ -63,12 +55,14 @@ def measure(name, path, inputs, log, seconds):
         {"ours": lambda: model(**inputs), "theirs": lambda: session.run(None, inputs)}, 11, 0.15
     )
     print(model.profile(**inputs), file=sys.stderr)
-    print(
-        f"| {name} | {duration(times['ours'])} | {duration(times['theirs'])} | "
-        f"{times['theirs'] / times['ours']:.2f}x "
-        f"| {error:.0e} | {loading:.1f} s | "
-        f"{kibibytes / 1024:.0f} MiB for {Path(path).stat().st_size / 2**20:.0f} MiB |",
-        flush=True,
+    row(
+        f"`{name}`",
+        *map(duration, times.values()),
+        f"{times['theirs'] / times['ours']:.2f}x",
+        f"{error:.0e}",
+        f"{loading:.1f} s",
+        f"{mebibytes:.0f} MiB",
+        f"{Path(path).stat().st_size / 2**20:.0f} MiB",
     )
 
 
@@ -77,10 +71,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=300, help="of tuning for each; 0 for none")
     parser.add_argument("--folder", type=Path, help="keep the exported model and the log here")
     options = parser.parse_args()
-    print(
-        "| Model | tunewright | ONNX Runtime | Ratio | Error | Loading | Peak memory, "
-        "for weights of |\n|---|--:|--:|--:|--:|--:|--:|"
-    )
+    header("Model", "tunewright", "ONNX Runtime", "Ratio", "Error", "Loading", "Memory", "Weights")
     with tempfile.TemporaryDirectory() as temporary:
         folder = options.folder or Path(temporary)
         (log := folder / "models.jsonl").touch()

@@ -6,29 +6,18 @@ import statistics
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import threadpoolctl
+from charts import speed_chart
+from eager import check
 from peers import peers
 from racing import HERE, bound_call, inputs_of, race, suite, wait_for_quiet
+from tables import header, row
 
 import tunewright as tw
 from tunewright.explorer.words import duration
 from tunewright.tuner.measuring.calibration import probes, streaming
 
 OUTSIDE_THE_MEAN = ["nn.dense(i8[128,768], const(i8[3072,768]), out_dtype='int32')"]
-
-
-def check(workload, ours, theirs, arrays):
-    ours, theirs = (
-        [np.asarray(x) for x in (r if isinstance(r, list | tuple) else [r])] for r in (ours, theirs)
-    )
-    if workload.startswith(("argsort", "topk")):  # the peers break ties another way
-        ours[-1], theirs[-1] = (
-            np.take_along_axis(arrays[0], side[-1], -1) for side in (ours, theirs)
-        )
-    for a, b in zip(ours, theirs, strict=True):
-        error = np.linalg.norm((a.astype("d") - b).ravel()) / np.linalg.norm(b.astype("d").ravel())
-        assert error <= (1e-5 if a.dtype.kind == "f" else 0), f"{workload} is off by {error}"
 
 
 def measure(workload, rounds):
@@ -79,13 +68,12 @@ def main():
     )
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--json", type=Path, help="also write the rows here")
+    parser.add_argument("--chart", type=Path, help="draw the ratios here")
     options = parser.parse_args()
     target, rows = tw.build("abs(f32[1])").target, []
     threadpoolctl.threadpool_limits(target.threads)
-    print(
-        f"{target.device}\n\n| Workload | tunewright | Fastest peer | Ratio | Of the ceiling |\n"
-        "|---|--:|--:|--:|--:|"
-    )
+    print(target.device)
+    header("Workload", "tunewright", "Fastest peer", "Ratio", "Of the ceiling")
     with tempfile.TemporaryDirectory() as folder:
         (log := options.log or Path(folder, "trials.jsonl")).touch()
         for workload in [*suite(options.suite), *OUTSIDE_THE_MEAN]:
@@ -94,21 +82,21 @@ def main():
                     wait_for_quiet()
                     tw.tune(workload, seconds=options.seconds, log=log)
                 with tw.apply_best(log):
-                    rows.append(row := measure(workload, options.rounds))
-                peer = f"{duration(row['peers'][row['peer']])} {row['peer']}"
-                share = f"{row['share']:.0%} {row['ceiling']}"
-                print(
-                    f"| `{workload}` | {duration(row['seconds'])} | {peer} | {row['ratio']:.2f}x | "
-                    f"{share} |",
-                    flush=True,
+                    rows.append(found := measure(workload, options.rounds))
+                row(
+                    f"`{workload}`",
+                    duration(found["seconds"]),
+                    f"{duration(found['peers'][found['peer']])} {found['peer']}",
+                    f"{found['ratio']:.2f}x",
+                    f"{found['share']:.0%} {found['ceiling']}",
                 )
-    if ratios := [row["ratio"] for row in rows if row["workload"] not in OUTSIDE_THE_MEAN]:
-        print(
-            f"\nGeometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.2f}x; "
-            f"lowest {min(ratios):.2f}x"
-        )
+    if ratios := {r["workload"]: r["ratio"] for r in rows if r["workload"] not in OUTSIDE_THE_MEAN}:
+        mean, lowest = statistics.geometric_mean(ratios.values()), min(ratios.values())
+        print(f"\nGeometric mean of {len(ratios)}: {mean:.2f}x; lowest {lowest:.2f}x")
     if options.json:
         options.json.write_text(json.dumps(rows))
+    if options.chart:
+        speed_chart(ratios, options.chart)
 
 
 if __name__ == "__main__":

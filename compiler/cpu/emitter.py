@@ -152,9 +152,8 @@ class _CpuEmitter(Emitter):
             inner.bind(var, value)
         start, stop = (code.binary("add", first, Value("i64", end)) for end in ("%start", "%stop"))
         inner.count(loop, start, stop, surely_runs=False)
-        share = (
-            -(-inner.high_water // _PAGE_BYTES) * _PAGE_BYTES
-        )  # prefetchers stop at a page's end
+        # Prefetchers stop at a page's end.
+        share = -(-inner.high_water // _PAGE_BYTES) * _PAGE_BYTES
         code.entry[header:header] = [
             f"  %skipped = mul i64 %thread, {share}",
             f"  %offset = add i64 %skipped, {self._top}",

@@ -23,9 +23,7 @@ class CudaExecutable(Executable):
         self._driver = driver()
         self._binary = binary
         self._signature = signature
-        self._lock = (
-            threading.Lock()
-        )  # the launches of two calls must not mix, as they share scratch
+        self._lock = threading.Lock()  # two calls share scratch, so their launches must not mix
         launches = (*binary.prepare_launches, *binary.run_launches)
         with self._driver.current():
             self._launch = self._driver.launcher(
@@ -126,7 +124,10 @@ class _Call:
         with card.current():
             if waits:
                 card.synchronize()
-            memories = [_address(x) if is_resident(x) else card.upload(x) for x in arrays]
+            homes = [card.upload] * len(given) + [lambda x: card.allocate(x.nbytes)] * len(results)
+            memories = [
+                _address(x) if is_resident(x) else home(x) for x, home in zip(arrays, homes)
+            ]
             self.enqueue([int(memory) for memory in memories])
             for result, memory in zip(results, memories[len(given) :]):
                 if not is_resident(result):

@@ -26,8 +26,8 @@ DASK = Path(sys.executable).with_name("dask")
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 ONE_CPU = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
 OLDER = (
-    "import tunewright.tuner.measuring.remote as r; r.metadata = type('', (), {'version': "
-    "lambda _: '0.0.1'})"
+    "import tunewright.tuner.measuring.remote as r\n"
+    "r.metadata = type('', (), {'version': lambda _: '0.0.1'})"
 )
 
 pytestmark = pytest.mark.filterwarnings(

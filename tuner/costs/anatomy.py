@@ -14,6 +14,7 @@ from tunewright.compiler.schedule.stage import Fuse, Loop, Site, Stage
 from tunewright.ops.templates.accesses import offset_of, term_loads
 
 Spans: TypeAlias = dict[str, int]  # how many values of each axis some loops cover
+_Terms: TypeAlias = tuple[tuple[str, float, int], ...]
 
 _WEIGHTS = {Op.CALL: 24, Op.DIV: 6, Op.REM: 16, Op.SQRT: 8, Op.MAX: 2, Op.MIN: 2, Op.BITCAST: 0}
 
@@ -22,9 +23,7 @@ class Access(NamedTuple):
     """All of a formula's reads of one buffer, or its writes."""
 
     buffer: Buffer
-    dimensions: tuple[
-        tuple[int, int, tuple[tuple[str, float, int], ...]], ...
-    ]  # extent, halo, terms
+    dimensions: tuple[tuple[int, int, _Terms], ...]  # the extent, the halo, and what moves it
     strides: Mapping[str, int | None]
     loads: int
 

@@ -25,9 +25,8 @@ _MOST_LINES_BEFORE_A_RECORD = 50
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _START = b'{"version":'
 _OUR_START = _START + b'%d,"workload":' % VERSION  # shows a log whose only line is torn
-_NOT_A_NUMBER = re.compile(
-    rb'(?<=":)\s*(NaN|-?Infinity)(?=\s*[,}])'
-)  # as Python's json writes them
+# As Python's json writes them.
+_NOT_A_NUMBER = re.compile(rb'(?<=":)\s*(NaN|-?Infinity)(?=\s*[,}])')
 
 _decoder = msgspec.json.Decoder(Record)
 _encoder = msgspec.json.Encoder()

@@ -40,9 +40,8 @@ class ClusterMeasurer(Measurer):
         self._spec = target if isinstance(target, str) else target.device.spec
         self._owns_client = isinstance(cluster, str)
         self._client = _connect(cluster) if self._owns_client else cluster
-        self._known: dict[
-            str, tuple[Target, int] | str
-        ] = {}  # by address: what it is, or why it is refused
+        # By address: what it is, or why it is refused.
+        self._known: dict[str, tuple[Target, int] | str] = {}
         self._names: dict[str, str] = {}
         self._counted = 0.0
         self._waiting: deque[_Request] = deque()

@@ -113,10 +113,8 @@ def offer_blocks(knobs: Knobs, shape: Shape, target: CpuTarget, footprint: int =
                 (knobs[f"tile_{SIDES[side]}"], 1) if len(extents) == 1 else (1, extents[-1])
             )
             usual = ceil_div(usual_rows, line) if side == ROWS else 64
-            if (
-                side == ROWS and math.prod(extents) < 2 * _FEW_ROWS
-            ):  # one pass over the other operand
-                usual = extents[-2:][0]
+            if side == ROWS and math.prod(extents) < 2 * _FEW_ROWS:
+                usual = extents[-2:][0]  # one pass over the other operand
             knobs.offer(
                 Kind.SPLIT, f"block_{SIDES[side]}", even_blocks(extents[-2:][0], unit), usual
             )

@@ -1,0 +1,62 @@
+"""How often `check` raises a false alarm, and how often it misses a kernel that is 1.5x slower."""
+
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+from tables import header, row
+
+import tunewright as tw
+from tunewright.tuner.logs.best import Standings
+from tunewright.tuner.regression import Checker, Verdict
+
+WORKLOADS = [
+    "nn.dense(f32[256,512], const(f32[768,512]))",
+    "sum(f32[4096,4096], axis=0)",
+    "nn.softmax(f32[256,128])",
+]
+NEIGHBOURS = {
+    "arithmetic": "while True: pass",
+    "memory": "a = bytearray(2**27)\nwhile True: b = bytes(a)",
+}
+
+
+@contextmanager
+def beside(program):
+    neighbour = subprocess.Popen([sys.executable, "-c", program])
+    try:
+        yield
+    finally:
+        neighbour.kill()
+        neighbour.wait()
+
+
+def report(case, records, runs):
+    with Checker() as checker:
+        findings = [checker.check(record) for _ in range(runs) for record in records]
+    assert {finding.verdict for finding in findings} <= {Verdict.OK, Verdict.SLOWER}
+    alarms = sum(finding.verdict is Verdict.SLOWER for finding in findings)
+    ratios = [found.seconds / found.record.time / found.allowance for found in findings]
+    row(case, runs, f"{alarms} of {len(findings)}", f"{min(ratios):.2f} to {max(ratios):.2f}")
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        for workload in WORKLOADS:
+            tw.tune(workload, seconds=5, log=(log := Path(folder, "trials.jsonl")))
+        records = Standings.read([log]).winners()
+    header("Case", "Runs", "Kernels called slower", "Time over the allowed-for logged time")
+    report("Unchanged", records, 30)
+    for name, program in NEIGHBOURS.items():
+        with beside(program):
+            report(f"Unchanged, beside a process busy with {name}", records, 10)
+    # To the checker, a log that was 1.5x faster is the same as a kernel that is now 1.5x slower.
+    planted = [msgspec.structs.replace(r, seconds=r.seconds / 1.5) for r in records]
+    report("1.5x slower", planted, 10)
+
+
+if __name__ == "__main__":
+    main()

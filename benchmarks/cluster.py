@@ -1,0 +1,80 @@
+"""What Dask adds to a trial, and how many trials a second one client can propose and log."""
+
+import json
+import statistics
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import psutil
+from processes import PROGRAM, size_of, wait_until
+from tables import header, row
+
+import tunewright as tw
+from tunewright.explorer.words import duration
+from tunewright.tuner.measuring.cluster import ClusterMeasurer
+from tunewright.tuner.measuring.local import LocalMeasurer
+from tunewright.tuner.measuring.measurer import Candidate
+from tunewright.tuner.measuring.messages import Recipe
+from tunewright.tuner.tuning import Options, Tuning, job_for
+
+DENSE = "nn.dense(f32[256,512], const(f32[768,512]))"
+LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+@contextmanager
+def local_cluster(folder):
+    """The scheduler's address, and its process."""
+    with ExitStack() as stack:
+
+        def start(*arguments):
+            command = [PROGRAM.with_name("dask"), *arguments, *LOCAL]
+            process = psutil.Popen(command, stderr=subprocess.DEVNULL)
+            stack.callback(process.kill)
+            return process
+
+        file = folder / "scheduler.json"
+        scheduler = start("scheduler", "--port", "0", "--scheduler-file", file)
+        wait_until(lambda: size_of(file))
+        address = json.loads(file.read_text())["address"]
+        start("worker", address, "--no-nanny", "--local-directory", folder)
+        yield address, scheduler
+
+
+def overhead(address):
+    """The same tiny candidate, here and through Dask in turns. As a repeat, it is only compiled."""
+    task = tw.Task.parse("abs(f32[8])")
+    candidate = Candidate({}, Recipe.of(task.schedule({})), may_skip=True)
+    with ClusterMeasurer(address, "cpu", None, None) as far, LocalMeasurer(far.target) as near:
+        job, times = job_for(task, near), {near: [], far: []}
+        for measurer in [near, far] * 200:
+            start = time.perf_counter()
+            measurer.submit(job, candidate, 1.0)
+            list(measurer.collect())
+            times[measurer].append(time.perf_counter() - start)
+    return statistics.mean(times[far][10:]) - statistics.mean(times[near][10:])
+
+
+def main():
+    header("What", "Measured")
+    with tempfile.TemporaryDirectory() as name, local_cluster(Path(name)) as (address, scheduler):
+        row("Added to a trial by Dask, over loopback", duration(overhead(address)))
+        marks = []
+
+        def mark(_, record):
+            if record:
+                times = time.perf_counter(), time.process_time(), sum(scheduler.cpu_times()[:2])
+                marks.append(times)
+
+        options = Options(trials=150, log=Path(name, "trials.jsonl"), cluster=address)
+        Tuning({tw.Task.parse(DENSE): 1}, options, mark).run()
+    rates = [(len(marks) - 11) / (last - first) for first, last in zip(marks[10], marks[-1])]
+    limits = ["one worker measures", "the client's CPU time allows", "the scheduler's allows"]
+    for limit, rate in zip(limits, rates):
+        row(f"Trials a second that {limit}", f"{rate:.0f}")
+
+
+if __name__ == "__main__":
+    main()

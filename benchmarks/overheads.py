@@ -1,0 +1,130 @@
+"""What the tool itself costs: trials a second, start-up, calls, builds, memory and large logs."""
+
+import argparse
+import contextlib
+import signal
+import statistics
+import subprocess
+import tempfile
+import time
+import timeit
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import psutil
+from processes import PROGRAM, cost_of, size_of, wait_until
+from racing import HERE, suite
+from tables import header, row
+
+import tunewright as tw
+from tunewright.compiler.targets import as_target
+from tunewright.explorer.words import duration
+from tunewright.tuner.costs.model import CostModel
+from tunewright.tuner.costs.prior import as_rows, features, prior_scores
+from tunewright.tuner.logs.files import append, read_log
+from tunewright.tuner.logs.record import config_key
+
+ABOUT_A_MILLISECOND = {
+    "a matrix product": "nn.dense(f32[256,512], const(f32[768,512]))",
+    "a convolution": "nn.conv2d_nchw(f32[1,96,28,28], const(f32[160,96,3,3]), padding=1)",
+}
+DENSE = ABOUT_A_MILLISECOND["a matrix product"]
+
+
+def trial_rate(folder):
+    for number, (name, workload) in enumerate(ABOUT_A_MILLISECOND.items()):
+        start = time.perf_counter()
+        result = tw.tune(workload, trials=200, log=folder / f"rate{number}.jsonl")
+        rate = result.trials / (time.perf_counter() - start)
+        row(f"Checked trials a second, on {name} of {duration(result.seconds)}", f"{rate:.1f}")
+
+
+def scoring_rate(_):
+    target, generator = as_target("cpu"), np.random.default_rng(0)
+    for name, workload in ABOUT_A_MILLISECOND.items():
+        plan, model = tw.Task.parse(workload).plan(target), CostModel(target)
+        drawn = (plan.space.sample(generator) for _ in range(3000))
+        configs = {config_key(config): config for config in drawn}.values()
+        start = time.perf_counter()
+        rows = as_rows([features(plan.schedule(config), target) for config in configs])
+        scores = prior_scores(rows, target)
+        model.fit(rows[:100], np.exp(scores[:100] + generator.normal(0, 0.1, 100)))
+        model.correction(rows)
+        rate = len(configs) / (time.perf_counter() - start)
+        row(f"New candidates scored a second, on {name}", f"{rate:,.0f}")
+
+
+def start_and_stop(folder):
+    firsts, stops = [], []
+    for number in range(5):
+        log, start = folder / f"start{number}.jsonl", time.perf_counter()
+        command = [PROGRAM, "tune", DENSE, "--log", log]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
+            wait_until(lambda log=log: size_of(log))
+            firsts.append(time.perf_counter() - start)
+            time.sleep(0.2 * number)
+            run.send_signal(signal.SIGINT)
+            start = time.perf_counter()
+        stops.append(time.perf_counter() - start)
+    row("From the command to the first result, slowest of 5", duration(max(firsts)))
+    row("From Ctrl-C to the exit, slowest of 5", duration(max(stops)))
+
+
+def calls(_):
+    names = {"kernel": tw.build("add(f32[8], f32[8])"), "np": np, "x": np.ones(8, "f")}
+    names["y"] = np.ones(8, "f")
+    for call in ("kernel(x, x)", "kernel(x, x, out=y)", "np.add(x, x)"):
+        seconds = statistics.median(timeit.repeat(call, number=20_000, globals=names)) / 20_000
+        row(f"`{call}` on 8 floats", duration(seconds))
+
+
+def builds(_):
+    tw.build("abs(f32[1])")
+    times = [
+        timeit.timeit(lambda workload=workload: tw.build(workload, config={}), number=1)
+        for workload in suite(HERE / "suite.txt")
+    ]
+    typical, slowest = duration(statistics.median(times)), duration(max(times))
+    row("A default build of a suite workload: median, slowest", f"{typical}, {slowest}")
+
+
+def large_log(folder):
+    tw.tune(DENSE, trials=10, log=(seed := folder / "seed.jsonl"))
+    trial, log = next(read_log(seed)), folder / "million.jsonl"
+    for task in range(1000):
+        times = np.random.default_rng(task).uniform(1e-3, 2e-3, 1000).tolist()
+        append(log, (msgspec.structs.replace(trial, task=str(task), seconds=x) for x in times))
+    seconds, mebibytes = cost_of(f"with tw.apply_best({str(log)!r}): pass")
+    row("Loading a million records", f"{seconds:.1f} s, {mebibytes:.0f} MiB")
+
+
+def memory(folder):
+    command = [PROGRAM, "tune", DENSE, "--trials", "5000", "--log", folder / "long.jsonl"]
+    run, peak = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), 0
+    while run.poll() is None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            peak = max(peak, sum(p.memory_info().rss for p in (run, *run.children(True))))
+        time.sleep(0.25)
+    trials = sum(record.phase == "search" for record in read_log(folder / "long.jsonl"))
+    row(f"Peak memory of all processes, over {trials:,} trials", f"{peak / 2**20:.0f} MiB")
+
+
+PARTS = {
+    part.__name__: part
+    for part in (trial_rate, scoring_rate, start_and_stop, calls, builds, large_log, memory)
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parts = parser.parse_args().only
+    header("What", "Measured")
+    with tempfile.TemporaryDirectory() as folder:
+        for name in parts:
+            PARTS[name](Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,105 @@
+"""How soon the explorer answers in a real terminal, on the suite's products and convolutions."""
+
+import os
+import pty
+import select
+import statistics
+import subprocess
+import tempfile
+import termios
+import time
+from pathlib import Path
+
+from processes import PROGRAM, size_of, wait_until
+from racing import HERE, suite
+from tables import header, row
+
+import tunewright as tw
+from tunewright.compiler.targets import as_target
+from tunewright.explorer.words import duration
+from tunewright.tuner.logs.files import read_log
+from tunewright.tuner.measuring.local import LocalMeasurer
+from tunewright.tuner.measuring.measurer import Candidate
+from tunewright.tuner.measuring.messages import Recipe
+from tunewright.tuner.tuning import job_for
+
+DOWN, LEFT = b"\x1b[B", b"\x1b[D"
+
+
+class Terminal:
+    def __init__(self, command):
+        self._ours, theirs = pty.openpty()
+        termios.tcsetwinsize(theirs, (40, 120))
+        self.process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
+        os.close(theirs)
+        self._shown = b""
+
+    def press(self, keys):
+        self._shown = b""
+        os.write(self._ours, keys)
+
+    def read(self, seconds):
+        """Returns whether anything was drawn."""
+        if is_drawn := bool(select.select([self._ours], [], [], seconds)[0]):
+            self._shown += os.read(self._ours, 2**16)
+        return is_drawn
+
+    def wait_for(self, text):
+        wait_until(lambda: self.read(1) and text.encode() in self._shown, pause=0)
+
+    def settle(self):
+        while self.read(0.6):
+            pass
+
+    def close(self):
+        self.press(b"q")
+        self.process.wait()
+        os.close(self._ours)
+
+
+def sitting(task, log):
+    """The seconds to the first screen; and from a key to the new loops, and to their time."""
+    names = [knob.name for knob in task.space().knobs()]
+    start, terminal = time.perf_counter(), Terminal([PROGRAM, "explore", str(task), "--log", log])
+    terminal.wait_for(names[0])
+    first = time.perf_counter() - start
+    terminal.wait_for("roof")
+    turned = next(k for k in task.space().knobs() if k.kind == "split" and k.default > k.options[0])
+    terminal.press(DOWN * names.index(turned.name))
+    terminal.settle()
+    start, size = time.perf_counter(), size_of(log)
+    terminal.press(LEFT)
+    terminal.wait_for("▌")
+    loops = time.perf_counter() - start
+    wait_until(lambda: terminal.read(1) and size_of(log) > size, pause=0)
+    timing = time.perf_counter() - start
+    terminal.close()
+    return first, loops, timing
+
+
+def agreement(task, log):
+    """Each of the explorer's times, over that of a final round of the tuner."""
+    records = [record for record in read_log(log) if record.phase == "manual"]
+    candidates = [Candidate(r.config, Recipe.of(task.schedule(r.config))) for r in records]
+    with LocalMeasurer(as_target("cpu")) as measurer:
+        outcomes = measurer.compare(job_for(task, measurer), candidates, 0.2, 1.0).outcomes
+    return [record.time / outcome.seconds for record, outcome in zip(records, outcomes)]
+
+
+def main():
+    delays, ratios = [], []
+    workloads = [w for w in suite(HERE / "suite.txt") if w.startswith(("nn.dense", "nn.conv"))]
+    with tempfile.TemporaryDirectory() as folder:
+        for number, task in enumerate(map(tw.Task.parse, workloads)):
+            delays.append(sitting(task, log := Path(folder, f"{number}.jsonl")))
+            ratios += agreement(task, log)
+    header(f"Over {len(workloads)} workloads", "Least", "Median", "Most")
+    summaries = min, statistics.median, max
+    names = ["To the first screen", "From a key to the loops", "From a key to their time"]
+    for name, times in zip(names, zip(*delays)):
+        row(name, *(duration(summary(times)) for summary in summaries))
+    row("Its time over the tuner's", *(f"{summary(ratios):.2f}x" for summary in summaries))
+
+
+if __name__ == "__main__":
+    main()

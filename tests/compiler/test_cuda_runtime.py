@@ -1,0 +1,151 @@
+"""What is done around a launch, against a stand-in for pycuda whose card is the host's memory."""
+
+import ctypes
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import tunewright as tw
+from tunewright.compiler.cpu.runtime import aligned_bytes, aligned_copy
+from tunewright.compiler.cuda.driver import driver
+
+SUBTRACT = "subtract(f32[8], const(f32[8]))"
+
+
+class Memory:
+    def __init__(self, size):
+        self.bytes = aligned_bytes(size)
+
+    def __int__(self):
+        return self.bytes.ctypes.data
+
+
+class Card:
+    """Every kernel that it launches does SUBTRACT."""
+
+    Error = RuntimeError
+
+    def __init__(self):
+        self.events, self.contexts = [], []
+        self.Context = SimpleNamespace(pop=self.contexts.pop, synchronize=lambda: self.note("wait"))
+
+    def note(self, event):
+        assert self.contexts, f"{event} outside the context"
+        self.events.append(event)
+
+    def init(self):
+        """There is a device."""
+
+    def Device(self, _):
+        context = SimpleNamespace(push=lambda: self.contexts.append(1))
+        return SimpleNamespace(
+            name=lambda: "Card",
+            compute_capability=lambda: (8, 7),
+            pci_bus_id=lambda: "0",
+            retain_primary_context=lambda: context,
+        )
+
+    def mem_alloc(self, size):
+        assert self.contexts
+        return Memory(size)
+
+    def memcpy_htod(self, memory, array):
+        self.note("upload")
+        ctypes.memmove(int(memory), array.ctypes.data, array.nbytes)
+
+    def memcpy_dtoh(self, array, memory):
+        self.note("download")
+        ctypes.memmove(array.ctypes.data, int(memory), array.nbytes)
+
+    def memcpy_dtod(self, memory, address, size):
+        ctypes.memmove(int(memory), address, size)
+
+    def module_from_buffer(self, ptx):
+        def function(name):
+            assert f".entry {name}(".encode() in ptx
+            return SimpleNamespace(prepare=lambda _: SimpleNamespace(prepared_call=self.launch))
+
+        return SimpleNamespace(get_function=function)
+
+    def launch(self, grid, block, a, b, out, prepared, scratch):
+        self.note("launch")
+        a, b, out = (np.frombuffer((ctypes.c_float * 8).from_address(x), "f") for x in (a, b, out))
+        out[:] = a - b
+
+
+class DeviceArray:
+    def __init__(self, array, stream=None):
+        self.array = array
+        self.__cuda_array_interface__ = array.__array_interface__ | {"stream": stream}
+
+    def copy(self, order):
+        return DeviceArray(aligned_copy(self.array))
+
+
+@pytest.fixture
+def card(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pycuda", SimpleNamespace())
+    monkeypatch.setitem(sys.modules, "pycuda.driver", stand_in := Card())
+    driver.cache_clear()
+    yield stand_in
+    driver.cache_clear()
+    assert not stand_in.contexts, "a context left pushed would abort the process"
+
+
+@pytest.fixture
+def arrays():
+    return [aligned_copy(np.arange(8, dtype="f") * scale) for scale in (5, 2, 0)]
+
+
+def test_numpy_arrays_are_copied_and_bound_ones_only_once(card, arrays):
+    (a, b, _), kernel = arrays, tw.build(SUBTRACT, "cuda")
+    assert (kernel.target.device.model, kernel.target.device.isa) == ("Card", "sm_86")
+    assert kernel(a, b).tolist() == (a - b).tolist()
+    bound, expected = kernel.bind(b), (a - b).tolist()
+    b[:] = 0
+    card.events.clear()
+    assert bound(a).tolist() == expected
+    assert card.events == ["upload", "launch", "download"]
+
+
+@pytest.mark.parametrize(("stream", "events"), [(1, ["launch"]), (77, ["wait", "launch", "wait"])])
+def test_device_arrays_stay_where_they_are_and_in_order(card, arrays, stream, events):
+    a, b, out = (DeviceArray(array, stream) for array in arrays)
+    assert tw.build(SUBTRACT, "cuda")(a, b, out=out) is out
+    assert (out.array.tolist(), card.events) == ((a.array - b.array).tolist(), events)
+
+
+def test_a_strided_device_array_gives_the_right_result(card, arrays):
+    a, b, out = arrays
+    tw.build(SUBTRACT, "cuda")(DeviceArray(a[::-1]), DeviceArray(b), out=DeviceArray(out))
+    assert out.tolist() == (a[::-1] - b).tolist()
+
+
+def test_bad_device_arrays_launch_nothing(card, arrays):
+    (a, b, out), kernel = map(DeviceArray, arrays), tw.build(SUBTRACT, "cuda")
+    for wrong, message in [(a, "overlaps"), (DeviceArray(out.array[::-1]), "contiguous")]:
+        with pytest.raises(tw.InputError, match=message):
+            kernel(a, b, out=wrong)
+    with pytest.raises(tw.InputError, match="shape"):
+        kernel(DeviceArray(a.array[:4]), b, out=out)
+    assert card.events == []
+
+
+@pytest.mark.parametrize(
+    ("module", "message"), [("pycuda", "`cuda` extra"), ("pycuda.driver", "no NVIDIA driver")]
+)
+def test_a_missing_part_is_named(card, monkeypatch, module, message):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(tw.InputError, match=message):
+        tw.build(SUBTRACT, "cuda")
+
+
+def test_a_missing_device_is_named(card):
+    def init():
+        raise card.Error("no CUDA-capable device is detected")
+
+    card.init = init
+    with pytest.raises(tw.InputError, match="no usable CUDA device"):
+        tw.build(SUBTRACT, "cuda")
