@@ -120,7 +120,7 @@ class Search:
                     self._submit(config)
                 if not configs and not measurer.pending and wanted > 0:
                     self.stopped = "every config was tried"
-                for candidate, outcome in measurer.collect():
+                for candidate, outcome in measurer.collect(strategy.chores):
                     self._note(candidate.config, outcome)
                     if is_cancelled() or (self.elapsed >= budget.seconds and self.best < math.inf):
                         break

@@ -73,8 +73,9 @@ class Stage(NamedTuple):
         names = [candidate.name for candidate in self.loops]
         raise ScheduleError(f"{self.name}: {unknown_name('loop', loop, names)}")
 
-    def with_loops(self, start: int, stop: int, loops: Sequence[Loop]) -> Self:
-        return self._replace(loops=(*self.loops[:start], *loops, *self.loops[stop:]))
+    def with_loops(self, start: int, stop: int, loops: Sequence[Loop]) -> "Stage":
+        changed = (*self.loops[:start], *loops, *self.loops[stop:])
+        return Stage(self.definition, changed, self.relations, self.site)
 
     def extents(self, region: Sequence[int] | None = None) -> dict[str, int]:
         """Of the axes, the loops and all between, when a region of this shape is computed."""

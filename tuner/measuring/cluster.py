@@ -7,7 +7,7 @@ import time
 import uuid
 import warnings
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -70,7 +70,8 @@ class ClusterMeasurer(Measurer):
         self._waiting.append(_Request(remote.measure, job, (candidate, best)))
         self._dispatch()
 
-    def collect(self) -> Iterator[tuple[Candidate, Outcome]]:
+    def collect(self, chores: Iterable[object] = ()) -> Iterator[tuple[Candidate, Outcome]]:
+        """The chores are left, since a worker may be timing on this very machine."""
         for request, worker, outcome in self._answers():
             yield request.arguments[0], outcome._replace(worker=worker)
 

@@ -4,7 +4,7 @@ import hashlib
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from multiprocessing.connection import wait
 from typing import Any
@@ -23,6 +23,7 @@ _COMPILE_TIMEOUT = 60.0
 _SHORTEST_TIMEOUT = 3.0
 _FIRST_TIMEOUT = 120.0  # while no time is known
 _SLOWEST_AWAITED = 200  # times the best so far
+_DONE = object()
 
 # Entered with True around timing, and with False around other work.
 Gate = Callable[[bool], AbstractContextManager[object]]
@@ -61,14 +62,14 @@ class LocalMeasurer(Measurer):
     def submit(self, job: Job, candidate: Candidate, best: float) -> None:
         self._queue.append((job, candidate, best))
 
-    def collect(self) -> Iterator[tuple[Candidate, Outcome]]:
+    def collect(self, chores: Iterable[object] = ()) -> Iterator[tuple[Candidate, Outcome]]:
         queue, self._queue = self._queue, []
         if not queue:
             return
         fastest = math.inf
-        for (job, candidate, best), compiled in zip(
-            queue, self._compile(queue[0][0], [c for _, c, _ in queue])
-        ):
+        with self._gate(False):
+            binaries = self._compile(queue[0][0], [c for _, c, _ in queue], iter(chores))
+        for (job, candidate, best), compiled in zip(queue, binaries):
             outcome = (
                 compiled
                 if isinstance(compiled, Outcome)
@@ -83,7 +84,8 @@ class LocalMeasurer(Measurer):
     def compare(
         self, job: Job, candidates: Sequence[Candidate], seconds: float, slowest: float
     ) -> Round:
-        compiled = self._compile(job, candidates)
+        with self._gate(False):
+            compiled = self._compile(job, candidates, iter(()))
         binaries = [binary for binary in compiled if isinstance(binary, Binary)]
         timeout = seconds + _FIRST_TIMEOUT / 4 + len(binaries) * self._patience(slowest)
         try:
@@ -142,11 +144,9 @@ class LocalMeasurer(Measurer):
                 f"the reference result could not be worked out: {lost.outcome.detail}"
             ) from None
 
-    def _compile(self, job: Job, candidates: Sequence[Candidate]) -> list[Any]:
-        with self._gate(False):
-            return self._compile_all(job, candidates)
-
-    def _compile_all(self, job: Job, candidates: Sequence[Candidate]) -> list[Any]:
+    def _compile(
+        self, job: Job, candidates: Sequence[Candidate], chores: Iterator[object]
+    ) -> list[Any]:
         """A binary or an outcome for each. The first worker sets the job up meanwhile."""
         results: list[Any] = [None] * len(candidates)
         waiting, working = deque(enumerate(candidates)), dict[int, tuple[int | None, float]]()
@@ -159,7 +159,8 @@ class LocalMeasurer(Measurer):
                     position, candidate = waiting.popleft()
                     self._alive(number).send("compile", candidate.recipe)
                     working[number] = position, time.monotonic() + _COMPILE_TIMEOUT
-            answered = wait([self._workers[number].connection for number in working], 1.0)
+            patience = 1.0 if next(chores, _DONE) is _DONE else 0
+            answered = wait([self._workers[number].connection for number in working], patience)
             for number, (position_or_none, deadline) in list(working.items()):
                 worker = self._workers[number]
                 if worker.connection in answered or time.monotonic() > deadline:

@@ -1,7 +1,7 @@
 """What the search needs of whatever measures its candidates."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 from tunewright.compiler.knobs import Config
@@ -34,8 +34,8 @@ class Measurer(ABC):
         """`best` is the time to beat. One that is far behind is not timed again."""
 
     @abstractmethod
-    def collect(self) -> Iterator[tuple[Candidate, Outcome]]:
-        """Waits for at least one."""
+    def collect(self, chores: Iterable[object] = ()) -> Iterator[tuple[Candidate, Outcome]]:
+        """Waits for at least one. Meanwhile it steps through `chores`, where no timing suffers."""
 
     @abstractmethod
     def abandon(self) -> None:

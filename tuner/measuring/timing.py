@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import median, median_high, quantiles
 
 from tunewright.compiler.target import Timer
 
@@ -13,10 +13,12 @@ _SHORTEST_SAMPLE = 300e-6
 _WARM_UP_SECONDS = 0.003  # a core that was idle takes about 2 ms to reach its full speed
 _HOPELESS, _UNPROMISING = 3.0, 1.2  # times the best so far
 _OUTDATED = 1.5  # an anchor that is so much slower costs too much, and is bound by other things
+_SUDDEN = 1.1
 _STEADY = 0.03
+_TURNS_OF_A_LEADER = 5
 _SAMPLES_PER_TURN = 3
-_MOST_SAMPLES = 15
-_MOST_SECONDS = 0.015
+_SHORTEST_TURN = 0.0012
+_MOST_SECONDS = 0.02
 _TURN_SECONDS = 0.004
 _FEWEST_TURNS = 3
 
@@ -75,38 +77,48 @@ class Pacer:
         self._anchor: Stopwatch | None = None
         self._anchor_seconds = math.inf  # at a pace of 1, as is the best
         self._best = math.inf
+        self._latest = 1.0
 
     def time(self, watch: Stopwatch, best: float) -> float | None:
-        """Repeat until the samples agree, and no longer than the candidate deserves.
+        """Repeat until two turns agree, and no longer than the candidate deserves.
 
         Returns the pace, unless the candidate is so far behind the `best` that it does not matter.
         """
         if (first := watch.warm_up()) > _HOPELESS * best:
             watch.samples.append(first)
             return None
-        paces, deadline = list[float](), time.perf_counter() + _MOST_SECONDS
-        while len(watch.samples) < _MOST_SAMPLES:
-            for _ in range(_SAMPLES_PER_TURN if first < _WARM_UP_SECONDS else 1):
+        turns, deadline = list[float](), time.perf_counter() + _MOST_SECONDS
+        count = min(math.ceil(_SHORTEST_TURN / first), _SAMPLES_PER_TURN)
+        while True:
+            for _ in range(count):
                 watch.sample()
-            paces.append(self._pace())
-            is_behind = min(watch.samples) / max(paces) > _UNPROMISING * max(best, self._best)
-            is_steady = len(paces) > 1 and (watch.spread or 1) < _STEADY
-            if is_behind or is_steady or time.perf_counter() > deadline:
+            turns.append(median(watch.samples[-count:]) / self._pace())
+            steady = median_high(turns)
+            is_behind = min(turns) > _UNPROMISING * max(best, self._best)
+            is_confirmed = sum(abs(turn / steady - 1) < _STEADY for turn in turns) > 1
+            is_done = is_behind or is_confirmed or time.perf_counter() > deadline
+            # The leaders are where luck gathers, and an anchor's error would stay for good.
+            if is_done and (steady >= self._best or len(turns) >= _TURNS_OF_A_LEADER):
                 break
             if first < _WARM_UP_SECONDS:
                 watch.refill()
-        pace = median(paces)
-        self._best = min(self._best, watch.seconds / pace)
-        if _OUTDATED * watch.seconds / pace < self._anchor_seconds:
-            self._anchor, self._anchor_seconds = watch, watch.seconds / pace
-        return pace
+        self._best = min(self._best, steady)
+        if _OUTDATED * steady < self._anchor_seconds:
+            self._anchor, self._anchor_seconds = watch, steady
+        return watch.seconds / steady
 
     def _pace(self) -> float:
+        """A sudden slowness must last, since the anchor's threads may only have been asleep."""
         if self._anchor is None:
             return 1.0
         if self._anchor_seconds < _WARM_UP_SECONDS:
             self._anchor.refill()
-        return self._anchor.once() / self._anchor_seconds
+        pace = self._anchor.once() / self._anchor_seconds
+        deadline = time.perf_counter() + _WARM_UP_SECONDS
+        while pace > _SUDDEN * self._latest and time.perf_counter() < deadline:
+            pace = min(pace, self._anchor.once() / self._anchor_seconds)
+        self._latest = pace
+        return pace
 
 
 def time_in_turns(

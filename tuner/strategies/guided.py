@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -18,7 +18,7 @@ from tunewright.tuner.strategies.strategy import Brief
 
 _FIRST_DRAWS = 96
 _DRAWS = 8
-_CLIMBS = 3
+_CLIMBS = 2
 _STEPS_PER_CLIMB = 20
 _PARENTS = 6
 _MOST_RANKED = 400
@@ -38,19 +38,16 @@ class GuidedSearch(RandomSearch):
         self._pool: dict[str, Config] = {}  # scored, and not yet tried
         self._priors: dict[str, float] = {}
         self._hints = list(brief.hints)
+        self.chores = self._explore(_FIRST_DRAWS)
 
     def propose(self, count: int, progress: float) -> list[Config]:
+        deque(self.chores, maxlen=0)
+        self.chores = self._explore(_DRAWS)
         self._learn()
-        self._consider([*self._hints, *self._draws(_DRAWS if self._pool else _FIRST_DRAWS)])
         picks = self.claim(self._varied(self._hints), count // 2)
         self._hints = self._hints[: len(self._hints) * (len(self.results) < 2 * count)]
         leaders = self._leaders()
-        for _ in range(_CLIMBS):
-            parents = [*leaders[: _PARENTS // 2], *itertools.islice(self._varied(), _PARENTS)]
-            self._consider(
-                self._mutated(parent)
-                for parent, _ in zip(itertools.cycle(parents), range(_STEPS_PER_CLIMB))
-            )
+        self._consider(self._mutations(leaders[: _PARENTS // 2], _STEPS_PER_CLIMB // 2))
         if len(self.results) > count:
             share = (
                 count if progress > _DESCENT_FROM or self._stalled > _PATIENCE // 2 else count // 3
@@ -90,6 +87,24 @@ class GuidedSearch(RandomSearch):
         return [config for config, seconds in ranked if seconds < math.inf and self.allows(config)][
             :_PARENTS
         ]
+
+    def _explore(self, draws: int) -> Iterator[object]:
+        """Fill the pool: draw at random, and then climb on the model's scores."""
+        yield from self._consider_slowly([*self._hints, *self._draws(draws)])
+        for _ in range(_CLIMBS):
+            hopes = itertools.islice(self._varied(), _PARENTS)
+            parents = [*self._leaders()[: _PARENTS // 2], *hopes]
+            yield from self._consider_slowly(self._mutations(parents, _STEPS_PER_CLIMB))
+
+    def _consider_slowly(self, configs: Iterable[Config]) -> Iterator[object]:
+        seen = []
+        for config in configs:
+            seen.append(config)
+            yield self._features(config)
+        self._consider(seen)
+
+    def _mutations(self, parents: Sequence[Config], count: int) -> Iterator[Config]:
+        return map(self._mutated, itertools.islice(itertools.cycle(parents), count))
 
     def _learn(self) -> None:
         known = [

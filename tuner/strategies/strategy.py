@@ -31,6 +31,8 @@ class Strategy(ABC):
         self.space = brief.plan.space
         self.taken: set[str] = set()  # tried, or on their way
         self.results: list[tuple[Config, float]] = []
+        # Work for the next proposal, in small steps that can be taken while candidates compile.
+        self.chores: Iterator[object] = iter(())
 
     @abstractmethod
     def propose(self, count: int, progress: float) -> list[Config]:
