@@ -1,6 +1,7 @@
 """Tune a suite, check each result, and time it beside NumPy, PyTorch and ONNX Runtime."""
 
 import argparse
+import functools
 import json
 import statistics
 import tempfile
@@ -38,13 +39,14 @@ def measure(workload, rounds):
         "arithmetic": probes(kernel.target)["compute"],
         "memory": streaming(kernel.target, task.signature.nbytes),
     }
-    wait_for_quiet()
     needs = {"arithmetic": task.graph.operations, "memory": task.signature.nbytes}
-    floors = {
-        name: needs[name] / gauge.work * min(gauge.timer(1) for _ in range(40))
-        for name, gauge in gauges.items()
-    }
-    bound = max(floors, key=floors.get)
+    shares = {}
+    wait_for_quiet()
+    for name, gauge in gauges.items():
+        pair = {"ours": sides["tunewright"], "gauge": functools.partial(gauge.timer, 4)}
+        found = race(pair, rounds, turn=0.008, pauses=False)
+        shares[name] = needs[name] / gauge.work * found["gauge"] / 4 / found["ours"]
+    bound = max(shares, key=shares.get)
     return {
         "workload": workload,
         "seconds": ours,
@@ -52,7 +54,7 @@ def measure(workload, rounds):
         "peers": times,
         "ratio": times[peer] / ours,
         "ceiling": bound,
-        "share": floors[bound] / ours,
+        "share": shares[bound],
         "origin": kernel.origin,
         "config": kernel.config,
     }

@@ -24,11 +24,17 @@ _REACH = 0.347  # of what is left after taking out multiples of log(2)
 
 def exp(x: Scalar, tail: Scalar | None = None) -> Scalar:
     """exp(x + tail), for a tail that is below the last bit of x."""
-    return _exp_from_floor(operation(Op.MIN, x, by_width(x, 89.0, 710.0)), tail)
+    exponent, rest = _reduced(_floored(operation(Op.MIN, x, by_width(x, 89.0, 710.0))), 2 * bias(x))
+    half = exponent >> 1  # two factors reach both overflow and the subnormals
+    first, second = (
+        from_bits(part << fraction_bits(x), x.dtype) for part in (half, exponent - half)
+    )
+    result: Scalar = _exp_of_rest(rest if tail is None else rest + tail) * first * second
+    return result
 
 
 def sigmoid(x: Scalar) -> Scalar:
-    small = _exp_from_floor(-abs(x))
+    small = _exp_unchecked(_floored(-abs(x)), lift=64)
     result: Scalar = where(x < 0, small, 1) / (small + 1)
     return result
 
@@ -63,21 +69,16 @@ def _erf_over_x(square: Decimal) -> Decimal:
     return 2 * total / (Decimal(PI.numerator) / PI.denominator).sqrt()
 
 
-def _exp_from_floor(x: Scalar, tail: Scalar | None = None) -> Scalar:
-    """For an x that has been cut off above. Two factors reach both overflow and the subnormals."""
-    exponent, rest = _reduced(operation(Op.MAX, x, by_width(x, -104.0, -746.0)), 2 * bias(x))
-    half = exponent >> 1
-    first, second = (
-        from_bits(part << fraction_bits(x), x.dtype) for part in (half, exponent - half)
-    )
-    result: Scalar = _exp_of_rest(rest if tail is None else rest + tail) * first * second
-    return result
+def _floored(x: Scalar) -> Scalar:
+    """Below this, the exponential is 0."""
+    return operation(Op.MAX, x, by_width(x, -104.0, -746.0))
 
 
-def _exp_unchecked(x: Scalar) -> Scalar:
-    """For an x whose exponential is a normal number."""
-    exponent, rest = _reduced(x, bias(x))
-    result: Scalar = _exp_of_rest(rest) * from_bits(exponent << fraction_bits(x), x.dtype)
+def _exp_unchecked(x: Scalar, lift: int = 0) -> Scalar:
+    """For an x whose exponential, times 2**lift, is a normal number."""
+    exponent, rest = _reduced(x, bias(x) + lift)
+    scale = from_bits(exponent << fraction_bits(x), x.dtype)
+    result: Scalar = _exp_of_rest(rest, 2.0**-lift) * scale
     return result
 
 
@@ -90,8 +91,8 @@ def _reduced(x: Scalar, offset: int) -> tuple[Scalar, Scalar]:
     return bits_of(shifted), x
 
 
-def _exp_of_rest(rest: Scalar) -> Scalar:
-    return polynomial(rest, [1, 1, *_curvature(by_width(rest, 4, 10))])
+def _exp_of_rest(rest: Scalar, factor: float = 1.0) -> Scalar:
+    return polynomial(rest, [factor * c for c in (1, 1, *_curvature(by_width(rest, 4, 10)))])
 
 
 def _curvature(degree: int) -> list[float]:

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from tunewright.compiler.elementary.expansion import expand_functions
 from tunewright.compiler.errors import ScheduleError
 from tunewright.compiler.graph import known_buffers
-from tunewright.compiler.ir.expr import Buffer
+from tunewright.compiler.ir.expr import Buffer, Op, node
 from tunewright.compiler.ir.loops import BLOCKS, THREADS, LoopKind, Stmt, block
 from tunewright.compiler.ir.printing import format_loops
+from tunewright.compiler.ir.reducers import Reducer, Values
 from tunewright.compiler.lowering.blocking import block_long_sums
 from tunewright.compiler.lowering.expand import expand_loops
 from tunewright.compiler.lowering.flatten import flatten_accesses
 from tunewright.compiler.lowering.gathers import shuffle_gathers
 from tunewright.compiler.lowering.memory import Arena, pack_for_good, pack_while_live
-from tunewright.compiler.lowering.nest import Nest, nest_stages
+from tunewright.compiler.lowering.nest import Nest, Style, nest_stages
 from tunewright.compiler.lowering.peel import peel_loops
 from tunewright.compiler.lowering.tails import separate_tails
 from tunewright.compiler.lowering.threads import map_to_threads, thread_indices
@@ -62,7 +63,7 @@ def lower(schedule: Schedule, fuses_multiply_add: bool = True, for_gpu: bool = F
             statement = step(statement)
         return statement
 
-    nests = nest_stages(block_long_sums(schedule.stages), fuses_multiply_add)
+    nests = nest_stages(block_long_sums(schedule.stages), Style(fuses_multiply_add))
     early, late = _by_time(schedule, nests)
     read_by_run = frozenset(buffer for nest in late for buffer in nest.reads)
     prepared = pack_for_good(b for nest in early for b in nest.outputs if b in read_by_run)
@@ -78,11 +79,18 @@ def lower(schedule: Schedule, fuses_multiply_add: bool = True, for_gpu: bool = F
 
 def loop_nest(schedule: Schedule) -> str:
     """The loops that a schedule gives, before tails are peeled and loops written out."""
-    nests = nest_stages(block_long_sums(schedule.stages), fuses_multiply_add=False)
+    nests = nest_stages(block_long_sums(schedule.stages), Style(False, _named_fold))
     early, late = (
         format_loops(block(nest.statement for nest in group)) for group in _by_time(schedule, nests)
     )
     return f"# once, in bind\n{early}\n# in each call\n{late}" if early else late
+
+
+def _named_fold(reducer: Reducer, vectors: Values) -> Values:
+    """For reading only: the real fold is a tree of shuffles."""
+    if all(vector.lanes == 1 for vector in vectors):
+        return vectors
+    return tuple(node(Op.CALL, v.dtype, vectors, f"{reducer.name}_of_lanes") for v in vectors)
 
 
 def _by_time(schedule: Schedule, nests: list[Nest]) -> tuple[list[Nest], list[Nest]]:

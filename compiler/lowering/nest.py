@@ -1,14 +1,15 @@
 """Stages become loop nests, each inside the loop at which it is computed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from tunewright.compiler.graph import Formula, unused_name
 from tunewright.compiler.ir import affine, build, loops
 from tunewright.compiler.ir.expr import ZERO, Buffer, Expr, Op, Var, const, lane, loads
 from tunewright.compiler.ir.loops import THREADS, Allocate, AllReduce, Barrier, For, LoopKind, Stmt
-from tunewright.compiler.ir.reducers import SUM, Values
+from tunewright.compiler.ir.reducers import SUM, Reducer, Values
 from tunewright.compiler.lowering.prefetch import prefetches
 from tunewright.compiler.lowering.regions import Span, region
 from tunewright.compiler.schedule.nesting import enclosing_sites
@@ -26,8 +27,13 @@ class Nest:
     reads: frozenset[Buffer]
 
 
-def nest_stages(stages: Mapping[str, Stage], fuses_multiply_add: bool) -> list[Nest]:
-    layout, nests = _Layout(stages, fuses_multiply_add), []
+class Style(NamedTuple):
+    fuses_multiply_add: bool
+    fold_lanes: Callable[[Reducer, Values], Values] = Reducer.across_lanes
+
+
+def nest_stages(stages: Mapping[str, Stage], style: Style) -> list[Nest]:
+    layout, nests = _Layout(stages, style), []
     for root in (placed for placed in layout.ordered if not placed.stage.site):
         statement = loops.map_expressions(root.statement(), layout.relocate)
         if not any(buffer.size for buffer in root.stage.definition.outputs):
@@ -40,8 +46,8 @@ def nest_stages(stages: Mapping[str, Stage], fuses_multiply_add: bool) -> list[N
 class _Layout:
     """Where every stage goes, and how much of it."""
 
-    def __init__(self, stages: Mapping[str, Stage], fuses_multiply_add: bool) -> None:
-        self.fuses_multiply_add = fuses_multiply_add
+    def __init__(self, stages: Mapping[str, Stage], style: Style) -> None:
+        self.style = style
         placed: dict[str, _Placed] = {}
         for name, stage in reversed(list(stages.items())):  # readers decide what a producer makes
             outer = [
@@ -207,7 +213,8 @@ class _Placed:
         """Fold the sums of threads and of lanes, and store the result through the epilogue."""
         reducer = reduce.attr.reducer
         vectors = build.substituter({k: lane(k.extent) for k in self._variables_of(lanes)})
-        total = reducer.across_lanes(tuple(map(vectors, totals)))[reduce.attr.member]
+        folded = self._layout.style.fold_lanes(reducer, tuple(map(vectors, totals)))
+        total = folded[reduce.attr.member]
         value = self._at_position(build.replace(formula.body, {reduce: total}))
         store = self._wrap(spatial, loops.store(self.storage, self._indices, value), guards)
         for var in self._folded_threads:
@@ -221,7 +228,11 @@ class _Placed:
 
     def _add(self, reduce: Expr, totals: Values, terms: Values) -> Values:
         is_float_product = terms[0].op is Op.MUL and terms[0].dtype.kind == "f"
-        if self._layout.fuses_multiply_add and reduce.attr.reducer is SUM and is_float_product:
+        if (
+            self._layout.style.fuses_multiply_add
+            and reduce.attr.reducer is SUM
+            and is_float_product
+        ):
             return (build.apply(Op.FMA, *terms[0].args, totals[0]),)
         combined: Values = reduce.attr.reducer.combine(totals, terms)
         return combined

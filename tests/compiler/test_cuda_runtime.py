@@ -128,7 +128,7 @@ def test_bad_device_arrays_launch_nothing(card, arrays):
     for wrong, message in [(a, "overlaps"), (DeviceArray(out.array[::-1]), "contiguous")]:
         with pytest.raises(tw.InputError, match=message):
             kernel(a, b, out=wrong)
-    with pytest.raises(tw.InputError, match="shape"):
+    with pytest.raises(tw.InputError, match=r"must be f32\[8\]"):
         kernel(DeviceArray(a.array[:4]), b, out=out)
     assert card.events == []
 

@@ -105,3 +105,9 @@ def test_only_a_sum_is_fused_into_multiply_adds():
     assert_same(tw.jit(lambda a, b: a * a - b)(a, a * a), np.zeros(32, "f"))
     tiny = np.full(32, 1e-40, "f")
     assert_same(tw.jit(lambda x: x * 2)(tiny), tiny * 2)
+
+
+def test_a_fold_of_lanes_is_shown_by_name():
+    plain = tw.Task.parse("argmax(f32[4,64], axis=1)").schedule()
+    shown = tw.loop_nest(plain.split("argmax", "k1", 8).vectorize("argmax", "k1_1"))
+    assert ("argmax_of_lanes(" in shown, "shuffle" in shown) == (True, False)

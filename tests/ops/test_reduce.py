@@ -136,3 +136,10 @@ def test_layer_norm(target):
     check(
         target, normal * gamma + beta, ops.nn.layer_norm, x, gamma, beta, 1, rounds=True, samples=3
     )
+
+
+def test_a_chain_that_ends_in_a_reduction_shares_long_rows_among_threads():
+    def log_sum_exp(x):
+        return ops.sum(ops.exp(x - ops.max(x, 1, keepdims=True)), 1)
+
+    assert tw.Task(log_sum_exp, tw.placeholder((64, 32000))).space().default["block_rows"] == 1

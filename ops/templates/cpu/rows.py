@@ -24,7 +24,7 @@ class RowsTemplate(Template):
             sizes = powers_of_two(min(2 * last.extent - 1, 1024), way.lanes)
             knobs.offer(Kind.SPLIT, "block_rows", sizes, 4 * way.lanes)
         else:
-            row_bytes = max(member.buffer.nbytes for member in (self._root, *self._producers))
+            row_bytes = max(b.nbytes for m in self.members for b in (*m.reads, *m.outputs))
             for axis in self._rows:
                 row_bytes = ceil_div(row_bytes, axis.extent)
             knobs.offer(
