@@ -20,12 +20,13 @@ from tunewright.tuner.logs.files import read_log
 from tunewright.tuner.logs.record import config_key
 from tunewright.tuner.tuning import Options, Tuning
 
-DEPTH, TREES = 5, 160
+DEPTH, TREES, FOLDS = 5, 160, 8
 SETTINGS = {
     "max_depth": DEPTH,
     "subsample": 0.8,
     "colsample_bytree": 0.5,
     "min_child_weight": 3,
+    "max_bin": 64,
     "base_score": 0.0,
 }
 
@@ -198,17 +199,17 @@ def main():
         collect(options.logs[0], options.target)
     groups = list(lessons(options.logs))
     regrets = defaultdict(list)
-    for fold in range(4):
-        booster = fit([group for n, group in enumerate(groups) if n % 4 != fold])
-        for rows, times in groups[fold::4]:
+    for fold in range(FOLDS):
+        booster = fit([group for n, group in enumerate(groups) if n % FOLDS != fold])
+        for rows, times in groups[fold::FOLDS]:
             for name, scores in (
                 ("arithmetic", rows[:, 0]),
                 ("with the trees", rows[:, 0] + booster.inplace_predict(rows)),
             ):
-                regrets[name].append(times.min() - times[np.argmin(scores)])
+                regrets[name].append(times.min() - times[np.argsort(scores)[:3]].mean())
     print(
         f"{sum(len(times) for _, times in groups)} trials of {len(groups)} tasks. "
-        "On tasks held out, the first pick has:"
+        "On tasks held out, the first three picks have:"
     )
     for name, found in regrets.items():
         print(f"  {name}: {np.exp(np.mean(found)):.0%} of the best speed")

@@ -1,0 +1,50 @@
+"""The manual says what the code does."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tunewright as tw
+from tunewright.ops.registry import LIBRARY, signature_text, summary
+from tunewright.tuner.logs.record import Record
+from tunewright.tuner.models.importer import CONVERTERS
+
+ROOT = Path(__file__).parents[1]
+
+
+def page(name):
+    return (ROOT / name).read_text()
+
+
+def blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
+@pytest.mark.parametrize("name", ["docs/tuning.md", "docs/own-operators.md"])
+def test_the_python_of_a_page_runs(name, tmp_path):
+    program = "\n".join(blocks(name, "python"))
+    assert "assert" in program
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+def test_the_reference_has_every_operator_as_it_is():
+    rows = {f"| `{name}{signature_text(f)}` | {summary(f)} |" for name, f in LIBRARY.items()}
+    assert set(re.findall(r"^\| `.*", page("docs/operators.md"), re.MULTILINE)) == rows
+
+
+def test_every_onnx_operator_is_listed():
+    assert set(blocks("docs/onnx.md", "text")[0].split()) == set(CONVERTERS)
+
+
+def test_every_field_of_a_record_is_described():
+    described = re.findall(r"^\| `(\w+)`", page("docs/log-format.md"), re.MULTILINE)
+    assert set(described) == set(Record.__struct_fields__)
+
+
+def test_the_example_graph_is_the_real_one():
+    (shown,) = blocks("docs/graph-format.md", "json")
+    assert json.loads(shown) == tw.Task.parse("sum(f32[4,8], axis=1)").document
