@@ -43,24 +43,36 @@ def local_cluster(folder):
         yield address, scheduler
 
 
-def overhead(address):
+def seconds_per_trial(measurer, job, candidate, pending):
+    start, trials = time.perf_counter(), 40
+    for sent in range(1, trials + 1):
+        measurer.submit(job, candidate, 1.0)
+        while measurer.pending >= (pending if sent < trials else 1):
+            list(measurer.collect())
+    return (time.perf_counter() - start) / trials
+
+
+def overhead(address, pending):
     """The same tiny candidate, here and through Dask in turns. As a repeat, it is only compiled."""
     task = tw.Task.parse("abs(f32[8])")
     candidate = Candidate({}, Recipe.of(task.schedule({})), may_skip=True)
-    with ClusterMeasurer(address, "cpu", None, None) as far, LocalMeasurer(far.target) as near:
-        job, times = job_for(task, near), {near: [], far: []}
-        for measurer in [near, far] * 200:
-            start = time.perf_counter()
-            measurer.submit(job, candidate, 1.0)
-            list(measurer.collect())
-            times[measurer].append(time.perf_counter() - start)
-    return statistics.mean(times[far][10:]) - statistics.mean(times[near][10:])
+    with (
+        ClusterMeasurer(address, "cpu", None, None) as far,
+        LocalMeasurer(far.target, workers=1) as near,
+    ):
+        job = job_for(task, near)
+        return statistics.median(
+            seconds_per_trial(far, job, candidate, pending)
+            - seconds_per_trial(near, job, candidate, 1)
+            for _ in range(7)
+        )
 
 
 def main():
     header("What", "Measured")
     with tempfile.TemporaryDirectory() as name, local_cluster(Path(name)) as (address, scheduler):
-        row("Added to a trial by Dask, over loopback", duration(overhead(address)))
+        for case, pending in (("with others queued, as in a search", 6), ("alone", 1)):
+            row(f"Added to a trial {case}", duration(overhead(address, pending)))
         marks = []
 
         def mark(_, record):

@@ -35,18 +35,25 @@ WORKLOADS = {
 
 def tuned_by_tvm(function, target, seconds, folder):
     """The best schedule, and how many trials it took. The last batch may finish late."""
-    deadline = time.monotonic() + seconds
+    deadline, stops = time.monotonic() + seconds, []
 
     @tvm.ir.utils.derived_object
     class Deadline(ms.measure_callback.PyMeasureCallback):
         def apply(self, *_):
             if time.monotonic() > deadline:
-                raise TimeoutError
+                stops.append(TimeoutError())
+                raise stops[0]
 
     database = ms.database.JSONDatabase(work_dir=folder)
     callbacks = [*ms.MeasureCallback.create("default"), Deadline()]
-    with contextlib.suppress(TimeoutError), contextlib.redirect_stdout(sys.stderr):
-        ms.tune_tir(function, target, folder, 10**5, database=database, measure_callbacks=callbacks)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            ms.tune_tir(
+                function, target, folder, 10**5, database=database, measure_callbacks=callbacks
+            )
+    except RuntimeError:  # which is how any error comes back through TVM
+        if not stops:
+            raise
     return ms.tir_integration.compile_tir(database, function, target), len(database)
 
 

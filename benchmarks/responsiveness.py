@@ -77,13 +77,18 @@ def sitting(task, log):
     return first, loops, timing
 
 
-def agreement(task, log):
-    """Each of the explorer's times, over that of a final round of the tuner."""
-    records = [record for record in read_log(log) if record.phase == "manual"]
+def tuners_times(task, records):
     candidates = [Candidate(r.config, Recipe.of(task.schedule(r.config))) for r in records]
     with LocalMeasurer(as_target("cpu")) as measurer:
-        outcomes = measurer.compare(job_for(task, measurer), candidates, 0.2, 1.0).outcomes
-    return [record.time / outcome.seconds for record, outcome in zip(records, outcomes)]
+        outcomes = measurer.compare(job_for(task, measurer), candidates, 0.1, 1.0).outcomes
+    return [outcome.seconds for outcome in outcomes]
+
+
+def agreement(task, log):
+    """The explorer's times over those of a final round; and, for the noise, another round's."""
+    records = [record for record in read_log(log) if record.phase == "manual"]
+    rounds = zip(records, tuners_times(task, records), tuners_times(task, records))
+    return [(record.time / first, second / first) for record, first, second in rounds]
 
 
 def main():
@@ -98,7 +103,8 @@ def main():
     names = ["To the first screen", "From a key to the loops", "From a key to their time"]
     for name, times in zip(names, zip(*delays)):
         row(name, *(duration(summary(times)) for summary in summaries))
-    row("Its time over the tuner's", *(f"{summary(ratios):.2f}x" for summary in summaries))
+    for name, found in zip(["Its time", "The tuner's next time"], zip(*ratios)):
+        row(f"{name} over the tuner's", *(f"{summary(found):.2f}x" for summary in summaries))
 
 
 if __name__ == "__main__":

@@ -58,10 +58,8 @@ class Sitting:
         at = knob.options.index(self.config[knob.name]) + direction
         is_ordered = type(knob.options[0]) is int
         if len(knob.options) == 1 or (is_ordered and not 0 <= at < len(knob.options)):
-            raise InputError(
-                f"{knob.name} goes no {'higher' if direction > 0 else 'lower'}: "
-                f"{knob.limit or 'these are all its values'}"
-            )
+            way, reason = ("higher", knob.limit) if direction > 0 else ("lower", "")
+            raise InputError(f"{knob.name} goes no {way}: {reason or 'its values end here'}")
         return self._turn(knob, knob.options[at % len(knob.options)])
 
     def enter(self, knob: Knob, text: str) -> str:

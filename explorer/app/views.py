@@ -99,7 +99,7 @@ def comparison(sitting: Sitting, lab: Lab) -> RenderableType:
     )
     table.add_row(
         "time",
-        *(words.duration(record.time if record else None) for record in records),
+        *(words.duration(record.steady_time if record else None) for record in records),
         style="bold",
     )
     if records[0] and records[1] and max(records[0].time, records[1].time) < math.inf:
@@ -124,15 +124,13 @@ def sweep(sitting: Sitting, lab: Lab, knob: Knob) -> RenderableType:
     rows = []
     for option, record in zip(knob.options, records):
         label = f"{'▸ ' * (option == sitting.config[knob.name])}{words.setting(option)}"
-        note = (
-            "…"
-            if not record
-            else words.duration(record.time)
-            if record.time < math.inf
-            else literal(record.status)
-        )
+        note = words.duration(record.steady_time) if record else "…"
+        if record and record.time == math.inf:
+            note = literal(record.status)
         rows.append((label, 1 / record.steady_time if record else 0, note))
-    return Group(Text("A longer bar is faster.", "dim"), bars(rows))
+    return Group(
+        Text("A longer bar is faster. The times allow for the machine's drift.", "dim"), bars(rows)
+    )
 
 
 def importance(sitting: Sitting) -> RenderableType:

@@ -1,14 +1,18 @@
 """The best record of each task on each device."""
 
+import bisect
+import itertools
 import math
 from collections.abc import Iterable, Iterator
-from typing import Self
+from operator import itemgetter
+from typing import Self, TypeAlias
 
 from tunewright.compiler.target import Device
 from tunewright.tuner.logs.files import PathLike, read_log
 from tunewright.tuner.logs.record import Record, config_key
 
 _TRIALS_KEPT = 16
+_Rank: TypeAlias = tuple[float, bool, str]
 
 
 class Standing:
@@ -18,7 +22,7 @@ class Standing:
         self.sample = first
         self.trials = 0
         self._final: list[Record] = []
-        self._fastest: dict[str, list[Record]] = {"warm": [], "cold": []}
+        self._fastest: dict[str, list[tuple[_Rank, Record]]] = {"warm": [], "cold": []}
         self._defaults: dict[str, Record] = {}
         self._wrong: set[str] = set()
 
@@ -39,16 +43,16 @@ class Standing:
                 self._defaults.get(record.cache, record), record, key=_rank
             )
         fastest = self._fastest[record.cache]
-        if len(fastest) < _TRIALS_KEPT or time <= fastest[-1].time:
-            fastest[:] = sorted([*fastest, record], key=_rank)[:_TRIALS_KEPT]
+        if len(fastest) < _TRIALS_KEPT or time <= fastest[-1][0][0]:
+            bisect.insort(fastest, (_rank(record), record), key=itemgetter(0))
+            del fastest[_TRIALS_KEPT:]
 
     @property
     def best(self) -> Record | None:
         """The winner of the latest final round, or else the fastest trial. None was ever wrong."""
-        groups = (sorted(self._final, key=_rank), *self._fastest.values())
-        return next(
-            (r for group in groups for r in group if config_key(r.config) not in self._wrong), None
-        )
+        trials = (record for ranked in self._fastest.values() for _, record in ranked)
+        contenders = itertools.chain(sorted(self._final, key=_rank), trials)
+        return next((r for r in contenders if config_key(r.config) not in self._wrong), None)
 
     @property
     def default(self) -> Record | None:
@@ -103,5 +107,5 @@ def _round(record: Record) -> tuple[object, str]:
     return record.date, record.run
 
 
-def _rank(record: Record) -> tuple[float, bool, str]:
+def _rank(record: Record) -> _Rank:
     return record.time, not record.is_default, config_key(record.config)

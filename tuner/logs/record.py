@@ -1,6 +1,5 @@
 """One line of a log."""
 
-import json
 import math
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -14,6 +13,8 @@ from tunewright.ops.registry import LIBRARY, OPERATORS
 from tunewright.tuner.task import Task
 
 VERSION = 1
+
+_sorting_encoder = msgspec.json.Encoder(order="sorted")
 
 
 class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -65,4 +66,4 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
 
 
 def config_key(config: Config) -> str:
-    return json.dumps(config, sort_keys=True)
+    return _sorting_encoder.encode(config).decode()
