@@ -39,7 +39,7 @@ def report(case, records, runs):
         findings = [checker.check(record) for _ in range(runs) for record in records]
     assert {finding.verdict for finding in findings} <= {Verdict.OK, Verdict.SLOWER}
     alarms = sum(finding.verdict is Verdict.SLOWER for finding in findings)
-    ratios = [found.seconds / found.record.time / found.allowance for found in findings]
+    ratios = [finding.slowdown for finding in findings]
     row(case, runs, f"{alarms} of {len(findings)}", f"{min(ratios):.2f} to {max(ratios):.2f}")
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import tunewright as tw
 from tunewright.compiler.cpu.runtime import aligned_copy
 from tunewright.tuner.measuring.inputs import random_inputs
+from tunewright.tuner.measuring.timing import levelled
 from tunewright.tuner.workload import read_suite
 
 HERE = Path(__file__).parent
@@ -47,7 +48,7 @@ def wait_for_quiet():
 
 
 def race(sides, rounds=7, turn=0.04, pauses=True):
-    """The median seconds of a call of each side, over rounds in which they take turns."""
+    """The seconds of a call of each side, over rounds in which they take turns."""
     medians = {name: [] for name in sides}
     for number in range(rounds):
         fastest = sorted(min(found, default=0) for found in medians.values())[:2][-1]
@@ -58,7 +59,9 @@ def race(sides, rounds=7, turn=0.04, pauses=True):
                 wait_for_quiet()
             _samples(sides[name], turn / 2)
             medians[name].append(statistics.median(_samples(sides[name], turn)))
-    return {name: statistics.median(found) for name, found in medians.items()}
+    stayed = {name: found for name, found in medians.items() if len(found) == rounds}
+    times = dict(zip(stayed, levelled(list(zip(*stayed.values())), len(stayed))))
+    return {name: times.get(name, min(found)) for name, found in medians.items()}
 
 
 def _samples(call, seconds):

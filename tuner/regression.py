@@ -18,7 +18,7 @@ from tunewright.tuner.tuning import job_for
 
 DEFAULT_TOLERANCE = 0.25
 
-_ATTEMPTS = (0.15, 0.4, 1.0)  # in seconds: an alarm needs all of them to be slow
+_ATTEMPTS = (0.15, 0.5, 1.0)  # in seconds; unless one is well within the limit, the middle decides
 _BUSY = 0.1
 _PROBES = ("compute", "memory")
 
@@ -41,6 +41,10 @@ class Finding(NamedTuple):
     detail: str = ""
     seconds: float | None = None
     allowance: float = 1.0  # how much slower the machine was than when the record was made
+
+    @property
+    def slowdown(self) -> float:
+        return (self.seconds or math.nan) / self.record.time / self.allowance
 
 
 class Checker:
@@ -65,32 +69,25 @@ class Checker:
             self._measurers[record.target] = LocalMeasurer(target, workers=1)
         job = job_for(task, self._measurers[record.target], secrets.randbits(32), record.cache)
         candidates = [Candidate(record.config, Recipe.of(schedule))]
+        findings = []
         for seconds in _ATTEMPTS if self._tolerance is not None else [0.0]:
             result = self._measurers[record.target].compare(job, candidates, seconds, record.time)
             (outcome,) = result.outcomes
             if outcome.seconds is None:
-                return Finding(
-                    record,
-                    Verdict.WRONG,
-                    f"{outcome.status}: {outcome.detail}".removeprefix("wrong: "),
-                )
+                detail = f"{outcome.status}: {outcome.detail}".removeprefix("wrong: ")
+                return Finding(record, Verdict.WRONG, detail)
+            detail = "the machine was busy" * (result.busy > _BUSY)
             allowance = _allowance(record, task, result)
-            if self._tolerance is None or outcome.seconds <= record.time * allowance * (
-                1 + self._tolerance
-            ):
-                return Finding(
-                    record,
-                    Verdict.OK,
-                    "the machine was busy" * (result.busy > _BUSY),
-                    outcome.seconds,
-                    allowance,
-                )
-        assert outcome.seconds
-        detail = (
-            f"{outcome.seconds / record.time / allowance:.2f}x the logged time, "
-            "allowing for the machine"
-        )
-        return Finding(record, Verdict.SLOWER, detail, outcome.seconds, allowance)
+            findings.append(
+                found := Finding(record, Verdict.OK, detail, outcome.seconds, allowance)
+            )
+            if self._tolerance is None or found.slowdown <= 1 + self._tolerance / 2:
+                return found
+        middle = sorted(findings, key=lambda finding: finding.slowdown)[len(findings) // 2]
+        if middle.slowdown <= 1 + (self._tolerance or 0):
+            return middle
+        detail = f"{middle.slowdown:.2f}x the logged time, allowing for the machine"
+        return middle._replace(verdict=Verdict.SLOWER, detail=detail)
 
     def close(self) -> None:
         for measurer in self._measurers.values():
@@ -112,4 +109,4 @@ def _allowance(record: Record, task: Task, now: Round) -> float:
         return crowding
     streaming = min(task.signature.nbytes / STREAMED_BYTES * then["memory"] / record.time, 1)
     compute, memory = (now.calibration[name] / then[name] for name in _PROBES)
-    return max(compute, compute * (1 - streaming) + memory * streaming, crowding)
+    return max(compute * (1 - streaming) + memory * streaming, crowding)

@@ -20,11 +20,17 @@ def _expanded(expr: Expr) -> Expr:
     if expr.op is not Op.CALL and (expr.op is not Op.REM or expr.dtype.kind != "f"):
         return expr
     dtype = F32 if expr.dtype == F16 else expr.dtype
-    holes, pattern = _pattern(expr.attr or "fmod", dtype, len(expr.args))
+    is_short = expr.attr == "exp" and _is_never_positive(expr.args[0])
+    name = "exp_of_negative" if is_short else expr.attr or "fmod"
+    holes, pattern = _pattern(name, dtype, len(expr.args))
     filled = build.replace(
         pattern, {hole: build.cast(x, dtype) for hole, x in zip(holes, expr.args)}
     )
     return build.cast(filled, expr.dtype)
+
+
+def _is_never_positive(expr: Expr) -> bool:
+    return expr.op is Op.MIN and any(x.op is Op.CONST and x.attr <= 0 for x in expr.args)
 
 
 @cache
@@ -48,6 +54,7 @@ _FUNCTIONS: dict[str, Callable[..., Scalar]] = {
     "cos": trigonometry.cos,
     "erf": exponentials.erf,
     "exp": exponentials.exp,
+    "exp_of_negative": exponentials.exp_of_negative,
     "fmod": _fmod,
     "log": logarithms.log,
     "pow": logarithms.power,

@@ -33,8 +33,13 @@ def exp(x: Scalar, tail: Scalar | None = None) -> Scalar:
     return result
 
 
+def exp_of_negative(x: Scalar) -> Scalar:
+    """With no overflow to reach, one factor is enough."""
+    return _exp_unchecked(_floored(x), lift=64)
+
+
 def sigmoid(x: Scalar) -> Scalar:
-    small = _exp_unchecked(_floored(-abs(x)), lift=64)
+    small = exp_of_negative(-abs(x))
     result: Scalar = where(x < 0, small, 1) / (small + 1)
     return result
 

@@ -7,7 +7,7 @@ from tunewright.compiler.dtypes import F16, F32, SHORT_NAMES
 from tunewright.compiler.errors import ArgumentTypeError
 from tunewright.compiler.language.tensor import Operand, Tensor, compute, where
 from tunewright.ops import arguments, reduce
-from tunewright.ops.broadcast import maximum, multiply
+from tunewright.ops.broadcast import maximum, minimum, multiply
 from tunewright.ops.elementwise import cast, erf, exp, identity, log, rsqrt, tanh
 
 
@@ -46,14 +46,14 @@ def scale_shift_nhwc(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """`exp(x)` over its sum along an axis. A lane of only -inf, or with NaN or +inf, is all NaN."""
-    powers = exp(_less_greatest(x, axis))
+    powers = _powers(_less_greatest(x, axis))
     return _like(powers * (1 / reduce.sum(powers, axis, keepdims=True)), x, "softmax")
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
     shifted = _less_greatest(x, axis)
-    return _like(shifted - log(reduce.sum(exp(shifted), axis, keepdims=True)), x, "log_softmax")
+    return _like(shifted - log(reduce.sum(_powers(shifted), axis, keepdims=True)), x, "log_softmax")
 
 
 def layer_norm(
@@ -83,6 +83,12 @@ def _less_greatest(x: Tensor, axis: int) -> Tensor:
     arguments.axis(axis, x.ndim)
     shifted: Tensor = wide - reduce.max(wide, axis, keepdims=True) if x.size else wide
     return shifted
+
+
+def _powers(shifted: Tensor) -> Tensor:
+    """The minimum changes no value, and tells the compiler that a shorter `exp` will do."""
+    powers: Tensor = exp(minimum(shifted, 0))
+    return powers
 
 
 def _floats(x: Tensor) -> Tensor:

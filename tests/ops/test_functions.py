@@ -38,6 +38,13 @@ def test_within_four_ulps(target, name, dtype):
     check(target, exactly(UNARY[name], x), getattr(ops, name), x, ulps=3, samples=0)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_shorter_exp_of_what_is_never_positive(target, dtype):
+    x = spread(dtype, 0)
+    expected = exactly(np.exp, np.minimum(x, 0))
+    check(target, expected, lambda x: ops.exp(ops.minimum(x, 0)), x, ulps=3, samples=0)
+
+
 @pytest.mark.parametrize("name", UNARY)
 def test_every_float16(target, name):
     x = np.arange(2**16, dtype=np.uint16).view(np.float16)
@@ -47,10 +54,7 @@ def test_every_float16(target, name):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_functions_of_two(target, dtype):
     a, b = spread(dtype, 1), np.random.default_rng(2).permutation(spread(dtype, 3))
-    a, b = (
-        np.where(a == a, a, np.nan),
-        np.where(b == b, b, np.nan),
-    )  # C treats signalling NaNs apart
+    a, b = (np.where(x == x, x, np.nan) for x in (a, b))  # C treats signalling NaNs apart
     check(target, exactly(np.arctan2, a, b), ops.atan2, a, b, ulps=3, samples=0)
     check(target, np.fmod(a, b), ops.mod, a, b, samples=0)
     check(target, np.floor_divide(a, b), ops.floor_divide, a, b, samples=0)

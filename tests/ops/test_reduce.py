@@ -143,3 +143,12 @@ def test_a_chain_that_ends_in_a_reduction_shares_long_rows_among_threads():
         return ops.sum(ops.exp(x - ops.max(x, 1, keepdims=True)), 1)
 
     assert tw.Task(log_sum_exp, tw.placeholder((64, 32000))).space().default["block_rows"] == 1
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_fetching_the_next_rows_changes_nothing(name):
+    x, operator = random_array((301, 4099)), getattr(ops.nn, name)
+    task = tw.Task(operator, tw.placeholder(x.shape))
+    assert "prefetch(x" in tw.loop_nest(task.schedule({"prefetch": True}))
+    expected = getattr(special, name)(x.astype("d"), -1).astype("f")
+    check("cpu", expected, operator, x, rounds=True, fixed={"prefetch": True})

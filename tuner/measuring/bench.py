@@ -78,20 +78,19 @@ class Bench:
         checked = [self._check(self._setups[key], binary) for binary in binaries]
         gauges = {name: Stopwatch(probe.timer) for name, probe in probes(self._target).items()}
         neighbours, watches = Neighbours(), [watch for watch, _, fault in checked if not fault]
-        time_in_turns(watches, seconds, between=list(gauges.values()))
+        times = iter(time_in_turns(watches, seconds, list(gauges.values())) if watches else ())
         outcomes = [
-            Outcome("wrong", detail=fault) if fault else Outcome("ok", watch.seconds, watch.spread)
+            Outcome("wrong", detail=fault) if fault else Outcome("ok", next(times), watch.spread)
             for watch, _, fault in checked
         ]
-        return Round(
-            outcomes, {name: gauge.seconds for name, gauge in gauges.items()}, neighbours.share()
-        )
+        return Round(outcomes, dict(zip(gauges, times)), neighbours.share())
 
     def ceilings(self) -> dict[str, float]:
         """Operations and bytes a second."""
         found = probes(self._target)
         gauges = [Stopwatch(probe.timer) for probe in found.values()]
-        time_in_turns(gauges, 0.05)
+        if gauges:
+            time_in_turns(gauges, 0.05)
         return {
             name: probe.work / min(gauge.samples)
             for (name, probe), gauge in zip(found.items(), gauges)

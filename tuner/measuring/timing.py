@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median, median_high, quantiles
 
+import numpy as np
+
 from tunewright.compiler.target import Timer
 
 _SHORTEST_SAMPLE = 300e-6
@@ -19,7 +21,7 @@ _TURNS_OF_A_LEADER = 5
 _SAMPLES_PER_TURN = 3
 _SHORTEST_TURN = 0.0012
 _MOST_SECONDS = 0.02
-_TURN_SECONDS = 0.004
+_TURN_SECONDS = 0.002
 _FEWEST_TURNS = 3
 
 
@@ -122,27 +124,36 @@ class Pacer:
 
 
 def time_in_turns(
-    watches: Sequence[Stopwatch], seconds: float, between: Sequence[Stopwatch] = ()
-) -> None:
-    """Drift in the machine's speed then falls on all alike. Those `between` get fewer turns."""
-    start, turns, interludes = time.perf_counter(), 0, 0
-    while (elapsed := time.perf_counter() - start) < seconds or turns < _FEWEST_TURNS:
-        turns += 1
-        if elapsed >= interludes * seconds / _FEWEST_TURNS or not watches:
-            interludes += 1
-            for watch in between:
-                _take_turn(watch, 0)
-        for watch in watches if turns % 2 else reversed(watches):
-            _take_turn(watch, _TURN_SECONDS)
+    watches: Sequence[Stopwatch], seconds: float, gauges: Sequence[Stopwatch] = ()
+) -> list[float]:
+    """The seconds of each watch and then of each gauge, all at one speed of the machine."""
+    deadline, rounds = time.perf_counter() + seconds, list[list[float]]()
+    while time.perf_counter() < deadline or len(rounds) < _FEWEST_TURNS:
+        order = 1 if len(rounds) % 2 else -1
+        turns = [_take_turn(watch, _TURN_SECONDS) for watch in watches[::order]][::order]
+        rounds.append([*turns, *(_take_turn(gauge, 0) for gauge in gauges)])
+    return levelled(rounds, len(watches))
 
 
-def _take_turn(watch: Stopwatch, seconds: float) -> None:
+def levelled(rounds: Sequence[Sequence[float]], judges: int) -> list[float]:
+    """One time for each column, as in the quieter rounds. The first columns judge each round.
+
+    Plain medians would not do: with two speeds of the machine, each might land on another one.
+    """
+    logs = np.log(rounds)
+    levels = np.median((logs - np.median(logs, axis=0))[:, :judges], axis=1, keepdims=True)
+    times: list[float] = np.exp(np.median(logs - levels, 0) + np.quantile(levels, 0.25)).tolist()
+    return times
+
+
+def _take_turn(watch: Stopwatch, seconds: float) -> float:
     """The last one has emptied the caches, and may have let the threads fall asleep."""
     watch.warm_up()
-    end = time.perf_counter() + seconds
+    first, end = len(watch.samples), time.perf_counter() + seconds
     watch.sample()
     while time.perf_counter() < end:
         watch.sample()
+    return median(watch.samples[first:])
 
 
 class Neighbours:

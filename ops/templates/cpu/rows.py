@@ -1,7 +1,9 @@
 """Chains such as softmax, run a few rows at a time so that a row stays in cache."""
 
 from tunewright.compiler.cpu.target import CpuTarget
+from tunewright.compiler.ir.expr import Op, walk
 from tunewright.compiler.knobs import Config, Kind, Knobs
+from tunewright.ops.templates.accesses import term_loads
 from tunewright.ops.templates.chains import Chain
 from tunewright.ops.templates.cpu.sweep import direction, in_blocks, offer_threads, sweep
 from tunewright.ops.templates.template import Draft, Template, ceil_div, powers_of_two
@@ -15,6 +17,7 @@ class RowsTemplate(Template):
         *self._producers, self._root = chain.members
         self._rows = chain.rows
         self._target = target
+        self._streamed = self._find_streamed()
 
     def declare(self, knobs: Knobs) -> None:
         way, last = direction(self._root, self._target), self._rows[-1]
@@ -33,6 +36,8 @@ class RowsTemplate(Template):
                 powers_of_two(min(last.extent, 64)),
                 ceil_div(_USUAL_BLOCK_BYTES, row_bytes),
             )
+            if self._streamed:
+                knobs.offer(Kind.CHOICE, "prefetch", [True, False])
         offer_threads(knobs, *self.members)
 
     def apply(self, draft: Draft, config: Config) -> None:
@@ -44,5 +49,20 @@ class RowsTemplate(Template):
             sweep(
                 draft[member.name], self._target, vectors, inner if member is self._root else None
             )
+        if self._streamed and config.get("prefetch"):
+            stage, tensor = self._streamed
+            draft[stage].prefetch(tensor, draft[stage].names[0])
         for producer in reversed(self._producers):
             draft[producer.name].compute_at(site)
+
+    def _find_streamed(self) -> tuple[str, str] | None:
+        """A stage so busy with arithmetic that it can fetch the next rows, and their tensor."""
+        own = {member.outputs[0] for member in self.members}
+        pairs = (
+            (producer.name, load.attr.name)
+            for producer in self._producers
+            for load in term_loads(producer)
+            if load.attr not in own and load.attr.nbytes > self._target.caches[1]
+            if any(e.op is Op.CALL and load.attr in e.buffers for e in walk(producer.body))
+        )
+        return next(pairs, None)

@@ -1,0 +1,31 @@
+"""Timing against a made-up machine whose speed comes and goes."""
+
+import itertools
+
+import pytest
+
+from tunewright.tuner.measuring.timing import Pacer, Stopwatch, levelled
+
+
+def test_a_round_ranks_by_paired_times_where_plain_medians_would_mislead():
+    rounds = [[10, 11, 20], [10, 11, 20], [20, 11, 20], [20, 22, 40], [20, 22, 40]]
+    assert levelled(rounds, 3) == pytest.approx([10, 11, 20])
+
+
+def test_a_candidate_timed_while_the_machine_is_slow_keeps_its_place():
+    slowness, pacer = [1], Pacer()
+
+    def steady(seconds):
+        watch = Stopwatch(lambda calls: calls * seconds * slowness[0])
+        return pacer.time(watch, 1e-3), watch.seconds
+
+    assert steady(1e-3) == pytest.approx((1, 1e-3))
+    slowness[0] = 2
+    assert steady(0.9e-3) == pytest.approx((2, 1.8e-3))
+
+
+def test_one_stall_of_the_earlier_candidate_does_not_flatter_a_new_one():
+    stalls, pacer = [itertools.repeat(1)], Pacer()
+    pacer.time(Stopwatch(lambda calls: calls * 0.01 * next(stalls[0])), 0.01)
+    stalls[0] = itertools.chain([6], itertools.repeat(1))
+    assert pacer.time(Stopwatch(lambda calls: calls * 0.01), 0.01) == pytest.approx(1)
