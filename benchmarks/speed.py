@@ -68,7 +68,7 @@ def main():
     parser.add_argument(
         "--only", nargs="+", default=[""], help="the workloads that hold one of these"
     )
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--json", type=Path, help="also write the rows here")
     parser.add_argument("--chart", type=Path, help="draw the ratios here")
     options = parser.parse_args()
