@@ -5,8 +5,9 @@ import secrets
 from enum import StrEnum
 from typing import NamedTuple, Self
 
+from tunewright.compiler.cpu.target import CpuTarget
 from tunewright.compiler.errors import InputError
-from tunewright.compiler.target import Device
+from tunewright.compiler.target import Device, Target
 from tunewright.compiler.targets import target_for
 from tunewright.tuner.logs.record import Record
 from tunewright.tuner.measuring.calibration import STREAMED_BYTES
@@ -20,6 +21,7 @@ DEFAULT_TOLERANCE = 0.25
 
 _ATTEMPTS = (0.15, 0.5, 1.0)  # in seconds; unless one is well within the limit, the middle decides
 _BUSY = 0.1
+_SHARE_OF_A_SPEED_UP = 0.8  # few kernels gain as much from a faster machine as the probes do
 _PROBES = ("compute", "memory")
 
 
@@ -77,10 +79,8 @@ class Checker:
                 detail = f"{outcome.status}: {outcome.detail}".removeprefix("wrong: ")
                 return Finding(record, Verdict.WRONG, detail)
             detail = "the machine was busy" * (result.busy > _BUSY)
-            allowance = _allowance(record, task, result)
-            findings.append(
-                found := Finding(record, Verdict.OK, detail, outcome.seconds, allowance)
-            )
+            allowed = allowance(record, _streamed_bytes(task, target), result)
+            findings.append(found := Finding(record, Verdict.OK, detail, outcome.seconds, allowed))
             if self._tolerance is None or found.slowdown <= 1 + self._tolerance / 2:
                 return found
         middle = sorted(findings, key=lambda finding: finding.slowdown)[len(findings) // 2]
@@ -100,13 +100,20 @@ class Checker:
         self.close()
 
 
-def _allowance(record: Record, task: Task, now: Round) -> float:
+def allowance(record: Record, streamed_bytes: int, now: Round) -> float:
     """Each calibration kernel counts as far as this kernel is bound by what it measures."""
-    # Other programs take our CPUs, and also hold up the threads that wait for those.
-    crowding = 1 / (1 - min(now.busy, 0.7)) ** 2 if now.busy > _BUSY else 1.0
-    then = record.calibration or {}
-    if not all(times.get(name, 0) > 0 for times in (then, now.calibration) for name in _PROBES):
-        return crowding
-    streaming = min(task.signature.nbytes / STREAMED_BYTES * then["memory"] / record.time, 1)
-    compute, memory = (now.calibration[name] / then[name] for name in _PROBES)
-    return max(compute * (1 - streaming) + memory * streaming, crowding)
+    then, slowness = record.calibration or {}, 1.0
+    if all(times.get(name, 0) > 0 for times in (then, now.calibration) for name in _PROBES):
+        streaming = min(streamed_bytes / STREAMED_BYTES * then["memory"] / record.time, 1)
+        compute, memory = (now.calibration[name] / then[name] for name in _PROBES)
+        slowness = compute * (1 - streaming) + memory * streaming
+    if now.busy > _BUSY:
+        # Other programs take our CPUs, and also hold up the threads that wait for those.
+        return max(slowness, 1 / (1 - min(now.busy, 0.7)) ** 2)
+    return max(slowness, math.pow(slowness, _SHARE_OF_A_SPEED_UP))
+
+
+def _streamed_bytes(task: Task, target: Target) -> int:
+    """What the cores' own caches cannot keep from one call to the next."""
+    kept = target.caches[1] * target.threads if isinstance(target, CpuTarget) else 0
+    return max(task.signature.nbytes - kept, 0)

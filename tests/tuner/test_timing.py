@@ -4,7 +4,10 @@ import itertools
 
 import pytest
 
+from support.records import record
+from tunewright.tuner.measuring.messages import Round
 from tunewright.tuner.measuring.timing import Pacer, Stopwatch, levelled
+from tunewright.tuner.regression import allowance
 
 
 def test_a_round_ranks_by_paired_times_where_plain_medians_would_mislead():
@@ -29,3 +32,21 @@ def test_one_stall_of_the_earlier_candidate_does_not_flatter_a_new_one():
     pacer.time(Stopwatch(lambda calls: calls * 0.01 * next(stalls[0])), 0.01)
     stalls[0] = itertools.chain([6], itertools.repeat(1))
     assert pacer.time(Stopwatch(lambda calls: calls * 0.01), 0.01) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("streamed_bytes", "compute", "memory", "busy", "least", "most"),
+    [
+        (0, 2, 1, 0, 2, 2),
+        (0, 1, 2, 0, 1, 1),
+        (2**26, 1, 2, 0, 2, 2),
+        (0, 0.5, 1, 0, 0.5, 0.6),  # a log from a slow moment must not hide a slowdown
+        (0, 0.5, 1, 0.5, 4, 4),
+    ],
+)
+def test_check_allows_for_what_the_kernel_is_bound_by(
+    streamed_bytes, compute, memory, busy, least, most
+):
+    logged = record(1.0, calibration={"compute": 1, "memory": 1})
+    now = Round([], {"compute": compute, "memory": memory}, busy)
+    assert least <= allowance(logged, streamed_bytes, now) <= most
