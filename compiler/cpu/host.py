@@ -7,19 +7,23 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+_CPU_INFO = Path("/proc/cpuinfo")
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 _USUAL_CACHES = (2**15, 2**19, 2**23)
 
 
 @cache
 def features() -> frozenset[str]:
-    return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    found = {name for name, present in llvm.get_host_cpu_features().items() if present}
+    if "asimddp" in _CPU_INFO.read_text().split():  # LLVM does not look for this one
+        found.add("dotprod")
+    return frozenset(found)
 
 
 @cache
 def model() -> str:
     """Virtual machines hide the exact model, so LLVM's name for the core is added."""
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    lines = _CPU_INFO.read_text().splitlines()
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     return " ".join([*names[:1], llvm.get_host_cpu_name()])
 

@@ -171,6 +171,14 @@ def test_the_suite_compiles_for_other_machines(name, instruction):
     assert target.machine.object_code(support_ir(target.isa.architecture, "entry"))
 
 
+@pytest.mark.parametrize(("flags", "is_found"), [("fp asimd asimddp", True), ("fp asimd", False)])
+def test_arms_dot_product_is_noticed(flags, is_found, tmp_path, monkeypatch):
+    (info := tmp_path / "cpuinfo").write_text(f"processor\t: 0\nFeatures\t: {flags}\n")
+    monkeypatch.setattr(host, "_CPU_INFO", info)
+    monkeypatch.setattr(host.llvm, "get_host_cpu_features", lambda: {"neon": True})
+    assert ("dotprod" in host.features.__wrapped__()) == is_found
+
+
 def test_code_for_another_machine_is_never_run():
     with pytest.raises(tw.InputError, match="cannot run"):
         tw.build("exp(f32[4])", "cpu:neon" if platform.machine() == "x86_64" else "cpu:avx2")
