@@ -119,6 +119,8 @@ def test_best_shows_and_merges(tmp_path, log):
     for sources in ([log, other], [other]):
         assert "would drop trials" in tunewright("best", *sources, "--out", log, status=2).stderr
     assert len(list(read_log(log))) == 4
+    assert "exp(f32[9])" in tunewright("best", log, "--out", out, status=2).stderr
+    assert out.read_bytes() == merged
 
 
 def test_diff(tmp_path, log):

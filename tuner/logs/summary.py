@@ -42,8 +42,14 @@ def write_summary(standings: Standings, sources: Sequence[Path], out: Path) -> i
     """Refuses to replace a file that holds trials which would be lost."""
     records = summary(standings)
     if out.exists():
+        earlier = Standings.read([out])
+        for lost in (old for old, new in changes(earlier, standings) if old and not new):
+            raise InputError(
+                f"writing {out} would drop trials of {lost.workload}, which the inputs lack; "
+                "choose another file"
+            )
         is_source = any(out.samefile(source) for source in sources)
-        kept = records if is_source else summary(Standings.read([out]))
+        kept = records if is_source else summary(earlier)
         if any(record not in kept for record in read_log(out)):
             raise InputError(f"writing {out} would drop trials that it holds; choose another file")
     write_log(out, records)
