@@ -25,7 +25,7 @@ def speed_chart(ratios, path):
 
 def convergence_chart(curves, trials, path):
     """`curves` has, by family and strategy, the speed after each number of trials."""
-    figure, _ = pyplot.subplots(1, len(curves), figsize=(9, 3), layout="constrained")
+    figure, _ = pyplot.subplots(1, len(curves), sharey=True, figsize=(9, 3), layout="constrained")
     for axes, (family, found) in zip(figure.axes, curves.items()):
         for name, speeds in found.items():
             axes.plot(trials[name], speeds, marker="o", label=name, color=COLOURS[name])
