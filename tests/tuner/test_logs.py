@@ -56,6 +56,7 @@ def reordered(text):
         lambda text: text.rstrip(),
         lambda text: text.replace("\n", "", 1),
         lambda text: text.replace("\n", "\n\ufeff", 1),
+        lambda text: text.replace('"version":1,', '"version":1.0,'),
         reordered,
         lambda text: reordered(text).replace("\n", "\ufeff", 1),
     ],
@@ -102,10 +103,11 @@ def test_a_torn_last_line_spoils_neither_reading_nor_the_next_append(clean, kept
         (b"name,time\ndense,3\n", "not a tunewright log"),
         (b'{\n  "name": "package"\n}\n', "not a tunewright log"),
         (b'{"version":"1.0.0","name":"package"}', "not a tunewright log"),
+        (b'[{"version":1}]', "not a tunewright log.*:1: .*missing"),
         (bytes(range(256)) * 999, "not a tunewright log"),
         (b"x" * (MAX_LINE_BYTES + 1), "bytes at most"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_another_kind_of_file_is_refused_by_name_and_left_alone(log, content, message):
     log.write_bytes(content)

@@ -23,13 +23,14 @@ PathLike: TypeAlias = str | os.PathLike[str]
 MAX_LINE_BYTES = 2**24
 _MOST_DAMAGE_REPORTED = 20
 _MOST_LINES_BEFORE_A_RECORD = 50
+_SKIPPED = "; the line is skipped"
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _START = b'{"version":'
 _OUR_START = _START + b'%d,"workload":' % VERSION  # shows a log whose only line is torn
 # As Python's json writes them.
 _NOT_A_NUMBER = re.compile(rb'(?<=":)\s*(NaN|-?Infinity)(?=\s*[,}])')
 
-_decoder = msgspec.json.Decoder(Record)
+_decoder = msgspec.json.Decoder(Record, strict=False)  # some tools rewrite 1 as 1.0
 _encoder = msgspec.json.Encoder()
 
 
@@ -60,7 +61,7 @@ def read_log(path: PathLike) -> Iterator[Record]:
                 torn
             )
             if problem and (damaged := damaged + 1) <= _MOST_DAMAGE_REPORTED:
-                damage.append(f"{path}:{number}: {problem}; the line is skipped")
+                damage.append(f"{path}:{number}: {problem}{_SKIPPED}")
         for record in records:
             if record.version != VERSION:
                 raise _other_version(f"{path}:{number}", record.version)
@@ -69,7 +70,10 @@ def read_log(path: PathLike) -> Iterator[Record]:
         if damaged > _MOST_LINES_BEFORE_A_RECORD and not is_log:
             break
     if damaged and not is_log:
-        raise InputError(f"{path} is not a tunewright log: it holds no record, as UTF-8 JSON Lines")
+        raise InputError(
+            f"{path} is not a tunewright log: it holds no record, as UTF-8 JSON Lines "
+            f"({damage[0].removesuffix(_SKIPPED)})"
+        )
     if damaged > len(damage):
         damage.append(f"{path}: {damaged - len(damage)} more damaged lines are skipped")
     for message in damage:
