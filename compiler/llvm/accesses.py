@@ -5,6 +5,9 @@ from typing import NamedTuple
 from tunewright.compiler.dtypes import BOOL, DType
 from tunewright.compiler.llvm.text import Function, Value, type_of, vector_of
 
+# LLVM's AArch64 backend ends the process on storing one that was cut down from 64-bit lanes.
+_FATAL_TO_STORE = vector_of("i8", 3)
+
 
 class Place(NamedTuple):
     """The addresses of some lanes: a pointer, and in elements from it either steps or offsets."""
@@ -58,7 +61,7 @@ def store(code: Function, place: Place, value: Value, mask: Value | None = None)
     if mask is not None and place.is_contiguous and place.lanes > 1:
         name = f"llvm.masked.store.{_overload(place)}"
         code.call("void", name, value, place.pointer, Value("i32", str(size)), mask)
-    elif place.is_contiguous and mask is None:
+    elif place.is_contiguous and mask is None and value.type != _FATAL_TO_STORE:
         code.do(f"store {value}, {place.pointer}, align {place.alignment or size}")
     else:
         for number, pointer in enumerate(_lane_pointers(code, place, mask)):

@@ -171,6 +171,17 @@ def test_the_suite_compiles_for_other_machines(name, instruction):
     assert target.machine.object_code(support_ir(target.isa.architecture, "entry"))
 
 
+@pytest.mark.parametrize("name", ["neon", "avx512"])
+@pytest.mark.parametrize("source", ["i64", "f64", "i32", "f16"])
+def test_narrowing_with_a_tail_of_three_compiles_for_other_machines(name, source):
+    target = as_target(f"cpu:{name}")
+    task = tw.Task(
+        lambda x: [tw.ops.cast(x, dtype) for dtype in ("bool", "i8", "i16", "f16")],
+        tw.placeholder(67, source),
+    )
+    assert target.compile(task.schedule({}, target)).code.startswith(b"\x7fELF")
+
+
 @pytest.mark.parametrize(("flags", "is_found"), [("fp asimd asimddp", True), ("fp asimd", False)])
 def test_arms_dot_product_is_noticed(flags, is_found, tmp_path, monkeypatch):
     (info := tmp_path / "cpuinfo").write_text(f"processor\t: 0\nFeatures\t: {flags}\n")
