@@ -136,7 +136,9 @@ def test_a_script_with_no_main_guard_and_a_lambda(tmp_path):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_leaves_its_trials_and_no_worker(log, how):
-    command = [PROGRAM, "tune", DENSE, "--seconds", "600", "--strategy", "random", "--log", log]
+    command = [PROGRAM, "tune", DENSE, "--seconds", "90", "--strategy", "random", "--log", log]
+    # A shell's background job ignores Ctrl-C, and so would its children.
+    command = ["env", "--default-signal=INT", *command]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as process:
