@@ -23,7 +23,6 @@ PathLike: TypeAlias = str | os.PathLike[str]
 MAX_LINE_BYTES = 2**24
 _MOST_DAMAGE_REPORTED = 20
 _MOST_LINES_BEFORE_A_RECORD = 50
-_SKIPPED = "; the line is skipped"
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _START = b'{"version":'
 _OUR_START = _START + b'%d,"workload":' % VERSION  # shows a log whose only line is torn
@@ -61,7 +60,7 @@ def read_log(path: PathLike) -> Iterator[Record]:
                 torn
             )
             if problem and (damaged := damaged + 1) <= _MOST_DAMAGE_REPORTED:
-                damage.append(f"{path}:{number}: {problem}{_SKIPPED}")
+                damage.append(f"{path}:{number}: {problem}")
         for record in records:
             if record.version != VERSION:
                 raise _other_version(f"{path}:{number}", record.version)
@@ -71,12 +70,12 @@ def read_log(path: PathLike) -> Iterator[Record]:
             break
     if damaged and not is_log:
         raise InputError(
-            f"{path} is not a tunewright log: it holds no record, as UTF-8 JSON Lines "
-            f"({damage[0].removesuffix(_SKIPPED)})"
+            f"{path} is not a tunewright log: it holds no record, as UTF-8 JSON Lines ({damage[0]})"
         )
+    messages = [f"{problem}; the line is skipped" for problem in damage]
     if damaged > len(damage):
-        damage.append(f"{path}: {damaged - len(damage)} more damaged lines are skipped")
-    for message in damage:
+        messages.append(f"{path}: {damaged - len(damage)} more damaged lines are skipped")
+    for message in messages:
         warnings.warn(message, LogWarning, stacklevel=2)
 
 

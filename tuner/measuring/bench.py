@@ -78,7 +78,7 @@ class Bench:
         checked = [self._check(self._setups[key], binary) for binary in binaries]
         gauges = {name: Stopwatch(probe.timer) for name, probe in probes(self._target).items()}
         neighbours, watches = Neighbours(), [watch for watch, _, fault in checked if not fault]
-        times = iter(time_in_turns(watches, seconds, list(gauges.values())) if watches else ())
+        times = iter(time_in_turns(watches, seconds, list(gauges.values())))
         outcomes = [
             Outcome("wrong", detail=fault) if fault else Outcome("ok", next(times), watch.spread)
             for watch, _, fault in checked
@@ -89,8 +89,7 @@ class Bench:
         """Operations and bytes a second."""
         found = probes(self._target)
         gauges = [Stopwatch(probe.timer) for probe in found.values()]
-        if gauges:
-            time_in_turns(gauges, 0.05)
+        time_in_turns(gauges, 0.05)
         return {
             name: probe.work / min(gauge.samples)
             for (name, probe), gauge in zip(found.items(), gauges)

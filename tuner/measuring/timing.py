@@ -127,6 +127,8 @@ def time_in_turns(
     watches: Sequence[Stopwatch], seconds: float, gauges: Sequence[Stopwatch] = ()
 ) -> list[float]:
     """The seconds of each watch and then of each gauge, all at one speed of the machine."""
+    if not watches:
+        return []
     deadline, rounds = time.perf_counter() + seconds, list[list[float]]()
     while time.perf_counter() < deadline or len(rounds) < _FEWEST_TURNS:
         order = 1 if len(rounds) % 2 else -1
