@@ -4,6 +4,7 @@ import ctypes
 import platform
 import shutil
 import subprocess
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -19,6 +20,7 @@ from tunewright.tuner.dispatch import shipped_logs
 from tunewright.tuner.exporting import export
 from tunewright.tuner.logs.best import Standings
 
+FIXTURES = Path(__file__).parent / "fixtures"
 DENSE = "nn.dense(f32[64,96], const(f32[80,96]), const(f32[80]))"
 PROGRAM = """
 #include <stdio.h>
@@ -54,6 +56,16 @@ def test_a_saved_kernel_loads_without_lowering(tmp_path, monkeypatch):
         kernel.explain(),
     )
     np.testing.assert_array_equal(loaded.bind(*arrays[1:])(arrays[0]), kernel(*arrays))
+
+
+def test_a_version_1_kernel_loads_and_runs():
+    kernel = tw.load(FIXTURES / f"version-1-{platform.machine()}.kernel")
+    assert (kernel.origin, kernel.config["2.algorithm"]) == ("given", "network")
+    x, w, bias = (random_array(shape, seed=n) for n, shape in enumerate(((8, 40), (24, 40), 24)))
+    product = x @ w.T + bias
+    for values, indices in (kernel(x, w, bias), kernel.bind(w, bias)(x)):
+        np.testing.assert_array_equal(indices, np.argsort(-product)[:, :3])
+        np.testing.assert_allclose(values, -np.sort(-product)[:, :3], rtol=1e-5)
 
 
 def test_what_cannot_be_loaded_is_refused(tmp_path):
