@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self, TypeAlias
 
+from tunewright.compiler.caching import cached_property
 from tunewright.compiler.dtypes import type_text
 from tunewright.compiler.ir import loops
 from tunewright.compiler.ir.build import substitute

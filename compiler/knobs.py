@@ -8,11 +8,11 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum, auto
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from tunewright.compiler.caching import cached_property
 from tunewright.compiler.errors import ArgumentTypeError, InputError, unknown_name
 from tunewright.compiler.schedule.loop_steps import MAX_THREADS
 

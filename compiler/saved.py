@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tunewright.compiler.atomic import replace_atomically
+from tunewright.compiler.device import Device
 from tunewright.compiler.errors import InputError
 from tunewright.compiler.signature import Signature
-from tunewright.compiler.target import Binary, Device
+from tunewright.compiler.target import Binary
 
 _MAGIC = b"tunewright kernel "
 _HEADER = _MAGIC + b"1\n"  # the number changes with the way kernels are called

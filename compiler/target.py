@@ -4,34 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-import msgspec
-
+from tunewright.compiler.device import Device
 from tunewright.compiler.dtypes import Array
 from tunewright.compiler.schedule import Schedule
 from tunewright.compiler.signature import Signature
 
 # Takes the inputs, and the outputs or None. Gives NotImplemented for arrays that need converting.
 Entry: TypeAlias = Callable[[tuple[Any, ...], tuple[Any, ...] | None], Any]
-
-
-class Device(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """The identity of a target in logs. Times are only ever compared on one device."""
-
-    kind: str
-    model: str
-    isa: str
-    threads: int
-    winograd: bool = True
-
-    @property
-    def spec(self) -> str:
-        """The name of the target that has this device's settings."""
-        threads = f",threads={self.threads}" * (self.kind == "cpu")
-        return f"{self.kind}:{self.isa}{threads}{',winograd=off' * (not self.winograd)}"
-
-    def __str__(self) -> str:
-        details = [self.isa, f"{self.threads} thread{'s' * (self.threads != 1)}"]
-        return f"{self.model} ({', '.join(details + ['no Winograd'] * (not self.winograd))})"
 
 
 class Launch(NamedTuple):

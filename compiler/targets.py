@@ -5,9 +5,10 @@ from dataclasses import replace
 from tunewright.compiler.cpu import host
 from tunewright.compiler.cpu.target import CpuTarget
 from tunewright.compiler.cuda.target import DEFAULT_ARCHITECTURE, CudaTarget, SimulatedTarget
+from tunewright.compiler.device import Device
 from tunewright.compiler.errors import ArgumentTypeError, InputError, unknown_name
 from tunewright.compiler.schedule.loop_steps import MAX_THREADS
-from tunewright.compiler.target import Device, Target
+from tunewright.compiler.target import Target
 
 _KINDS = ["cpu", "cuda", "cuda-sim"]
 

@@ -1,13 +1,17 @@
 """Building: which config a task gets. It runs no trial, and the same logs give the same choice."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import NamedTuple
 
+import msgspec
+
+from tunewright.compiler.caching import cached_property
 from tunewright.compiler.errors import ArgumentTypeError
 from tunewright.compiler.kernel import Kernel
 from tunewright.compiler.knobs import Config
@@ -23,12 +27,19 @@ from tunewright.tuner.nearest import nearest_config
 from tunewright.tuner.task import Task, as_task
 
 
-class Shelf(NamedTuple):
+@dataclass(frozen=True)
+class Shelf:
     """The logs of one `apply_best`."""
 
     name: str
     standings: Standings
     is_strict: bool = False
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Equal for logs that give every task the same config."""
+        content = msgspec.json.encode([self.is_strict, self.standings.winners()])
+        return hashlib.sha256(content).digest()
 
 
 applied: ContextVar[tuple[Shelf, ...]] = ContextVar("applied", default=())  # the innermost first
@@ -113,6 +124,11 @@ def choose(task: Task, target: Target, config: Config | None = None) -> Provenan
     return Provenance(
         "default", config, f"{missing}, and {reason if weighed else 'none is like it'}"
     )
+
+
+def applied_digests() -> tuple[bytes, ...]:
+    """What tells the logs in force from others that could make another build."""
+    return tuple(shelf.digest for shelf in applied.get())
 
 
 def known_winners() -> list[Record]:

@@ -6,8 +6,9 @@ from enum import StrEnum
 from typing import NamedTuple, Self
 
 from tunewright.compiler.cpu.target import CpuTarget
+from tunewright.compiler.device import Device
 from tunewright.compiler.errors import InputError
-from tunewright.compiler.target import Device, Target
+from tunewright.compiler.target import Target
 from tunewright.compiler.targets import target_for
 from tunewright.tuner.logs.record import Record
 from tunewright.tuner.measuring.calibration import STREAMED_BYTES

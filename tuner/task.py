@@ -1,11 +1,11 @@
 """Tasks: a function of tensors, with the shapes and dtypes to build it for."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, Self
 
 from tunewright.compiler import canonical
 from tunewright.compiler.bounds import check_reads
+from tunewright.compiler.caching import cached_property
 from tunewright.compiler.errors import ArgumentTypeError, InputError
 from tunewright.compiler.graph import Formula, Graph
 from tunewright.compiler.knobs import Config, Space

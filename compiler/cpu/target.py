@@ -10,6 +10,7 @@ import llvmlite.binding as llvm
 from tunewright.compiler.cpu import host
 from tunewright.compiler.cpu.emitter import emit_program
 from tunewright.compiler.cpu.runtime import CpuExecutable, cpu_machine
+from tunewright.compiler.device import Device
 from tunewright.compiler.dtypes import DType
 from tunewright.compiler.errors import InputError, unknown_name
 from tunewright.compiler.llvm.machine import Machine
@@ -17,7 +18,7 @@ from tunewright.compiler.lowering import lower
 from tunewright.compiler.schedule import Schedule
 from tunewright.compiler.schedule.loop_steps import MAX_THREADS
 from tunewright.compiler.signature import Signature
-from tunewright.compiler.target import Binary, Device, Executable, Target
+from tunewright.compiler.target import Binary, Executable, Target
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 import json
 
+from tunewright.compiler.device import Device
 from tunewright.compiler.signature import Signature
-from tunewright.compiler.target import Binary, Device
+from tunewright.compiler.target import Binary
 
 
 def export(

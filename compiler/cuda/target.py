@@ -10,12 +10,13 @@ from tunewright.compiler.cuda.driver import driver
 from tunewright.compiler.cuda.emitter import MAX_THREADS, KernelEmitter, PtxEmitter, emit_program
 from tunewright.compiler.cuda.runtime import CudaExecutable
 from tunewright.compiler.cuda.simulator import CoroutineEmitter, SimulatedExecutable
+from tunewright.compiler.device import Device
 from tunewright.compiler.errors import InputError, unknown_name
 from tunewright.compiler.llvm.machine import machine_for
 from tunewright.compiler.lowering import lower
 from tunewright.compiler.schedule import Schedule
 from tunewright.compiler.signature import Signature
-from tunewright.compiler.target import Binary, Device, Executable, Target
+from tunewright.compiler.target import Binary, Executable, Target
 
 # Each with the oldest PTX that has it. A card runs the PTX of any architecture up to its own.
 ARCHITECTURES = {

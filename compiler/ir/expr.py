@@ -11,9 +11,10 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
+from tunewright.compiler.caching import cached_property
 from tunewright.compiler.dtypes import BOOL, I64, INTEGER_RANGES, DType, Number, wrap
 from tunewright.compiler.errors import InputError
 

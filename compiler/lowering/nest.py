@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
+from tunewright.compiler.caching import cached_property
 from tunewright.compiler.graph import Formula, unused_name
 from tunewright.compiler.ir import affine, build, loops
 from tunewright.compiler.ir.expr import ZERO, Buffer, Expr, Op, Var, const, lane, loads

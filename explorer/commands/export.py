@@ -3,8 +3,8 @@
 from contextlib import nullcontext
 from pathlib import Path
 
+from tunewright.compiler.device import Device
 from tunewright.compiler.errors import InputError
-from tunewright.compiler.target import Device
 from tunewright.compiler.targets import as_target
 from tunewright.explorer.commands.output import complain, say
 from tunewright.tuner.dispatch import apply_best, choose

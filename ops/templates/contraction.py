@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, Self
 
+from tunewright.compiler.caching import cached_property
 from tunewright.compiler.dtypes import F64, I32
 from tunewright.compiler.graph import Formula, fresh_axes, unused_name
 from tunewright.compiler.ir import affine, build

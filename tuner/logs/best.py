@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from typing import Self, TypeAlias
 
-from tunewright.compiler.target import Device
+from tunewright.compiler.device import Device
 from tunewright.tuner.logs.files import PathLike, read_log
 from tunewright.tuner.logs.record import Record, config_key
 

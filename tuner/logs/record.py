@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import msgspec
 
+from tunewright.compiler.device import Device
 from tunewright.compiler.errors import InputError
 from tunewright.compiler.knobs import Config
-from tunewright.compiler.target import Device
 from tunewright.ops.registry import LIBRARY, OPERATORS
 from tunewright.tuner.task import Task
 

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from tunewright.compiler import interpreter
+from tunewright.compiler.caching import cached_property
 from tunewright.compiler.cpu.target import CpuTarget
 from tunewright.compiler.dtypes import F16, F32, F64, Array
 from tunewright.compiler.graph import Definition, Formula, Graph, Routine

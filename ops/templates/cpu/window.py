@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 
+from tunewright.compiler.caching import cached_property
 from tunewright.compiler.cpu.target import CpuTarget
 from tunewright.compiler.graph import Definition, Formula
 from tunewright.compiler.ir import build
