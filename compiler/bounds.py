@@ -12,12 +12,14 @@ from tunewright.compiler.interpreter import index_values
 from tunewright.compiler.ir import affine, build
 from tunewright.compiler.ir.expr import FALSE, Expr, Op, Range, derive_range
 from tunewright.compiler.ir.printing import format_access, format_expr
+from tunewright.compiler.ir.recursion import recursive
 
 Facts = frozenset[Expr]  # conditions that are known to hold
 
 _MOST_POINTS_TRIED = 2**22
 
 
+@recursive
 def check_reads(formula: Formula) -> None:
     if not formula.buffer.size:
         return
@@ -84,18 +86,29 @@ class _Ranges:
                     high = min(high, greater.range[1] - gap)
                 elif expr is greater:
                     low = max(low, lesser.range[0] + gap)
-                elif expr.dtype == lesser.dtype == I64 and all(
-                    map(affine.is_bounded, (expr, lesser))
-                ):
-                    high = min(
-                        high, affine.difference(expr, lesser).range[1] + greater.range[1] - gap
-                    )
-                    low = max(
-                        low,
-                        affine.linear([(expr, 1), (lesser, 1)]).range[0] - greater.range[1] + gap,
-                    )
+                else:
+                    most = greater.range[1] - gap
+                    low, high = _narrowed((low, high), expr, lesser, most)
             self._known[expr] = low, high
         return self._known[expr]
+
+
+def _narrowed(known: Range, expr: Expr, limited: Expr, most: int) -> Range:
+    """Given that `limited <= most`, by writing the expression as a multiple of it and a rest."""
+    if not all(side.dtype == I64 and affine.is_bounded(side) for side in (expr, limited)):
+        return known
+    low, high = known
+    ours, theirs = (affine.terms_of(side)[0] for side in (expr, limited))
+    ratios = {ours[atom] // theirs[atom] for atom in ours.keys() & theirs.keys()}
+    for multiple in (ratios | {1, -1}) - {0}:
+        rest = affine.linear([(expr, 1), (limited, -multiple)])
+        if not affine.is_bounded(rest):
+            continue
+        if multiple > 0:
+            high = min(high, rest.range[1] + multiple * most)
+        else:
+            low = max(low, rest.range[0] + multiple * most)
+    return low, high
 
 
 def _range_by_trial(index: Expr, facts: Facts) -> Range | None:

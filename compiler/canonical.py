@@ -14,6 +14,7 @@ from tunewright.compiler.errors import InputError
 from tunewright.compiler.graph import Definition, Formula, Graph, Pattern, Routine
 from tunewright.compiler.ir import build, loops
 from tunewright.compiler.ir.expr import Buffer, Expr, Op, Var, const
+from tunewright.compiler.ir.recursion import recursive
 from tunewright.compiler.ir.reducers import REDUCERS, Reduction
 
 Document = dict[str, Any]
@@ -23,6 +24,7 @@ Names = tuple[list[str], list[str]]  # of the buffers and of the variables, by n
 Reviver = Callable[[Pattern, Sequence[Buffer]], Routine]
 
 
+@recursive
 def encode(graph: Graph, with_statements: bool = True) -> tuple[Document, Names]:
     """A routine's pattern says what it means, so a task's identity leaves its statements out."""
     encoder = _Encoder(with_statements)

@@ -13,6 +13,7 @@ from tunewright.compiler.dtypes import F64, Array
 from tunewright.compiler.graph import Formula
 from tunewright.compiler.ir import affine, build, meaning, reducers
 from tunewright.compiler.ir.expr import Buffer, Expr, Op, Var, const, walk
+from tunewright.compiler.ir.recursion import recursive
 
 _MOST_POINTS_AT_ONCE = 2**22
 _EXACT_IN_FLOAT64 = 2**53
@@ -30,6 +31,7 @@ _FOLDS: dict[reducers.Reducer, np.ufunc] = {
 }
 
 
+@recursive
 def evaluate(formula: Formula, arrays: Mapping[Buffer, Array], nudges: bool = False) -> Array:
     """The formula's tensor.
 
@@ -60,6 +62,7 @@ def evaluate(formula: Formula, arrays: Mapping[Buffer, Array], nudges: bool = Fa
     return result
 
 
+@recursive
 def index_values(variables: Sequence[Var], *expressions: Expr) -> list[Array]:
     """Expressions that read no memory, at every point, with an array axis for each variable."""
     grid = _Grid({var: range(var.extent) for var in variables}, {}, False)

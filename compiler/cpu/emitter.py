@@ -12,6 +12,7 @@ from tunewright.compiler.errors import InputError
 from tunewright.compiler.ir import loops
 from tunewright.compiler.ir.expr import Buffer, Expr, Op, Var
 from tunewright.compiler.ir.loops import Allocate, For, LoopKind, Stmt
+from tunewright.compiler.ir.recursion import recursive
 from tunewright.compiler.llvm import accesses
 from tunewright.compiler.llvm.statements import Emitter
 from tunewright.compiler.llvm.text import Function, Module, Value, constant, suffix_of, vector_of
@@ -27,6 +28,7 @@ _BASES = [Value("ptr", f"%{name}") for name in ("arguments", "prepared", "scratc
 _PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 
 
+@recursive
 def emit_program(program: Program, target: "CpuTarget", linkage: str = "") -> tuple[str, int]:
     """The IR, and how many bytes of scratch memory `prepare` and `run` need."""
     stored = [*program.arguments, *program.scratch.offsets]

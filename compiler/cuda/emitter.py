@@ -12,6 +12,7 @@ from tunewright.compiler.errors import ScheduleError
 from tunewright.compiler.ir import affine, loops
 from tunewright.compiler.ir.expr import Buffer, Expr, Op
 from tunewright.compiler.ir.loops import Allocate, Barrier, For, LoopKind, Stmt
+from tunewright.compiler.ir.recursion import recursive
 from tunewright.compiler.llvm.statements import Emitter
 from tunewright.compiler.llvm.text import Function, Module, Value
 from tunewright.compiler.lowering import Program
@@ -186,6 +187,7 @@ class PtxEmitter(KernelEmitter):
         )
 
 
+@recursive
 def emit_program(
     program: Program, emitter: type[KernelEmitter]
 ) -> tuple[str, tuple[Launch, ...], tuple[Launch, ...]]:

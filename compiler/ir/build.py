@@ -24,7 +24,9 @@ from tunewright.compiler.ir.expr import (
     const,
     loads,
     node,
+    walk,
 )
+from tunewright.compiler.ir.recursion import SHALLOW, recursive
 
 _COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ, Op.NE})
 _ON_BOOLEANS = {Op.ADD: Op.OR, Op.MAX: Op.OR, Op.MUL: Op.AND, Op.MIN: Op.AND}
@@ -93,9 +95,8 @@ def negate(condition: Expr) -> Expr:
 
 
 def conjuncts(condition: Expr) -> list[Expr]:
-    if condition.op is Op.AND:
-        return [part for arg in condition.args for part in conjuncts(arg)]
-    return [] if condition is TRUE else [condition]
+    parts = walk(condition, into=lambda part: part.op is Op.AND)
+    return [part for part in parts if part.op is not Op.AND and part is not TRUE]
 
 
 def rebuild(expr: Expr, args: tuple[Expr, ...]) -> Expr:
@@ -115,7 +116,7 @@ def rewriter(
             done[expr] = change(rebuild(expr, tuple(map(visit, expr.args))))
         return done[expr]
 
-    return visit
+    return lambda root: visit(root) if root.depth <= SHALLOW else recursive(visit)(root)
 
 
 def replace(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
@@ -125,7 +126,7 @@ def replace(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
 
 def replacer(replacements: Mapping[Expr, Expr]) -> Callable[[Expr], Expr]:
     done = dict(replacements)
-    return lambda root: _swap(root, done, lambda expr: not expr.args)
+    return lambda root: _swapped(root, done, lambda expr: not expr.args)
 
 
 def substitute(root: Expr, values: Mapping[Var, Expr]) -> Expr:
@@ -136,7 +137,7 @@ def substitute(root: Expr, values: Mapping[Var, Expr]) -> Expr:
 def substituter(values: Mapping[Var, Expr]) -> Callable[[Expr], Expr]:
     done: dict[Expr, Expr] = dict(values.items())
     changed = frozenset(values)
-    return lambda root: _swap(root, done, lambda expr: expr.variables.isdisjoint(changed))
+    return lambda root: _swapped(root, done, lambda expr: expr.variables.isdisjoint(changed))
 
 
 def load_rewriter(
@@ -160,6 +161,9 @@ def _swap(expr: Expr, done: dict[Expr, Expr], untouched: Callable[[Expr], bool])
             found = rebuild(expr, tuple([_swap(arg, done, untouched) for arg in expr.args]))
         done[expr] = found
     return found
+
+
+_swapped = recursive(_swap)
 
 
 def _is(expr: Expr, value: int) -> bool:

@@ -6,7 +6,8 @@ Nodes are immutable and interned, so equal expressions are the same object. Buil
 
 import itertools
 import math
-import sys
+import os
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from typing import Any
 
 from tunewright.compiler.caching import cached_property
 from tunewright.compiler.dtypes import BOOL, I64, INTEGER_RANGES, DType, Number, wrap
-from tunewright.compiler.errors import InputError
+from tunewright.compiler.ir.recursion import SHALLOW, allow_depth
 
 Range = tuple[int, int]  # both ends included
 
@@ -98,22 +99,11 @@ class Buffer:
         return True
 
 
-MAX_DEPTH = 2000
-_SAFE_DEPTH = 64
-_FRAMES_PER_LEVEL = 5
-
 _PARTICULAR = frozenset(
     {Op.LOAD, Op.MASKED_LOAD, Op.REDUCE, Op.FOLD, Op.LANE, Op.SHUFFLE, Op.LANE_BITS}
 )
 _NONE: frozenset[Any] = frozenset()
 _serials = itertools.count()
-
-
-def _make_room(depth: int) -> None:
-    """The passes recurse, so a deep expression needs more frames than Python allows at first."""
-    if depth > MAX_DEPTH:
-        raise InputError(f"a formula nests more than {MAX_DEPTH} operations; use a reduction")
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _FRAMES_PER_LEVEL * depth))
 
 
 class Expr:
@@ -146,8 +136,8 @@ class Expr:
                 variables -= set(attr.axes)
             else:
                 lanes = attr if op is Op.LANE else len(attr) if op is Op.SHUFFLE else 1
-        if depth > _SAFE_DEPTH:
-            _make_room(depth)
+        if depth > SHALLOW:
+            allow_depth(depth)
         self.op, self.dtype, self.args, self.attr = op, dtype, args, attr
         self.serial = next(_serials)
         self.lanes: int = lanes
@@ -179,6 +169,10 @@ class Var(Expr):
 
 
 _interned: weakref.WeakValueDictionary[object, Expr] = weakref.WeakValueDictionary()
+_interning = threading.Lock()  # or two threads could each make their own copy of one node
+os.register_at_fork(
+    before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release
+)
 
 
 def node(op: Op, dtype: DType, args: tuple[Expr, ...] = (), attr: Any = None) -> Expr:
@@ -187,7 +181,9 @@ def node(op: Op, dtype: DType, args: tuple[Expr, ...] = (), attr: Any = None) ->
     key = (op, dtype, args, attr.hex() if type(attr) is float else attr)
     found = _interned.get(key)
     if found is None:
-        found = _interned[key] = Expr(op, dtype, args, attr)
+        made = Expr(op, dtype, args, attr)
+        with _interning:
+            found = _interned.setdefault(key, made)
     return found
 
 
@@ -226,8 +222,16 @@ def loads(*roots: Expr) -> list[Expr]:
 def certain_loads(*roots: Expr) -> list[Expr]:
     """Those that no lazy selection guards."""
     found = []
-    for expr in walk(*roots, into=lambda e: bool(e.buffers) and e.attr != LAZY):
-        found += certain_loads(expr.args[0]) if expr.attr == LAZY else [expr] * (expr.op is Op.LOAD)
+    seen = set()
+    pending = list(reversed(roots))
+    while pending:
+        expr = pending.pop()
+        if expr in seen or not expr.buffers:
+            continue
+        seen.add(expr)
+        if expr.op is Op.LOAD:
+            found.append(expr)
+        pending.extend(expr.args[:1] if expr.attr == LAZY else reversed(expr.args))
     return found
 
 

@@ -14,7 +14,7 @@ def fixed_lanes(expr: Expr) -> tuple[int, ...] | None:
     """The value of each lane of an integer or a condition, if it is always the same."""
     if expr.variables or expr.buffers or any(e.dtype.kind == "f" for e in walk(expr)):
         return None
-    return tuple(map(int, np.broadcast_to(_evaluate(expr), expr.lanes)))
+    return tuple(map(int, np.broadcast_to(_evaluate(expr, {}), expr.lanes)))
 
 
 def lane_pattern(offset: Expr) -> tuple[Expr, tuple[int, ...]] | None:
@@ -41,8 +41,13 @@ def stride_of(offset: Expr) -> int | None:
     return int(factor) if atom.op is Op.LANE and not others else None
 
 
-def _evaluate(expr: Expr) -> Array:
-    operands = [_evaluate(arg) for arg in expr.args]
+def _evaluate(expr: Expr, known: dict[Expr, Array]) -> Array:
+    if expr not in known:
+        known[expr] = _operate(expr, [_evaluate(arg, known) for arg in expr.args])
+    return known[expr]
+
+
+def _operate(expr: Expr, operands: list[Array]) -> Array:
     if expr.op is Op.LANE:
         return np.arange(expr.lanes)
     if expr.op is Op.SHUFFLE:

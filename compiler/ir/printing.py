@@ -20,6 +20,7 @@ from tunewright.compiler.ir.loops import (
     Stmt,
     While,
 )
+from tunewright.compiler.ir.recursion import recursive
 
 _LONGEST = 1000
 _COMPARISON, _SUM, _PRODUCT, _ATOM = 1, 6, 7, 9
@@ -40,6 +41,7 @@ _INFIX = {
 }
 
 
+@recursive
 def format_expr(expr: Expr, context: int = 0) -> str:
     """`context` is the precedence below which the text needs parentheses."""
     text, precedence = _shortened(expr)

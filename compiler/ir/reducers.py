@@ -22,7 +22,9 @@ class Reducer:
     combine: Callable[[Values, Values], Values]
 
     def identity(self, terms: Sequence[Expr]) -> Values:
-        return tuple(const(value(t.dtype), t.dtype) for value, t in zip(self.neutral, terms))
+        return tuple(
+            const(value(t.dtype), t.dtype) for value, t in zip(self.neutral, terms, strict=True)
+        )
 
     def across_lanes(self, vectors: Values) -> Values:
         """The horizontal reduction of vectors to scalars."""

@@ -11,6 +11,7 @@ from tunewright.compiler.errors import ArgumentTypeError, InputError
 from tunewright.compiler.graph import Definition, Formula, fresh_axes
 from tunewright.compiler.ir import build
 from tunewright.compiler.ir.expr import Buffer, Expr, Op, Var, walk
+from tunewright.compiler.ir.recursion import recursive
 from tunewright.compiler.ir.reducers import reduce_over
 
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
@@ -42,6 +43,7 @@ def as_shape(shape: ShapeLike, name: str = "shape") -> tuple[int, ...]:
     return extents
 
 
+@recursive
 def declare(name: str, axes: Sequence[Var], body: Expr) -> Declared:
     """The buffer with `buffer[axes] = body`."""
     if stray := sorted(var.name for var in body.variables - set(axes)):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from tunewright.compiler.dtypes import I32, I64, INTEGER_RANGES, DType
 from tunewright.compiler.ir import affine
-from tunewright.compiler.ir.expr import LAZY, RARE, Buffer, Expr, Op, Var
+from tunewright.compiler.ir.expr import LAZY, RARE, Buffer, Expr, Op, Var, lane, node
 from tunewright.compiler.ir.lanes import lane_pattern
 from tunewright.compiler.llvm import accesses, arithmetic
 from tunewright.compiler.llvm.accesses import Place
@@ -275,13 +275,21 @@ class Values:
         return code.merge(arrivals)
 
     def _fold(self, expr: Expr) -> Value:
-        """A sum, the only kind that templates need."""
-        (term,) = expr.args
-        total = [constant(0, expr.dtype, expr.lanes)]
+        reducer, terms, lanes = expr.attr.reducer, expr.args, expr.lanes
+        # A variable of each loop keeps the running totals from being hoisted out of it.
+        places = tuple(
+            node(
+                Op.LOAD, term.dtype, (lane(lanes), *expr.attr.axes), Buffer("total", (), term.dtype)
+            )
+            for term in terms
+        )
+        totals = [self.value(neutral, lanes) for neutral in reducer.identity(terms)]
         with ExitStack() as nest:
             for axis in expr.attr.axes:
-                nest.enter_context(
-                    self.repeat(axis, constant(0, I64), constant(axis.extent, I64), state=total)
-                )
-            total[0] = self.code.binary("fadd", total[0], self.value(term, expr.lanes))
-        return total[0]
+                start, stop = constant(0, I64), constant(axis.extent, I64)
+                nest.enter_context(self.repeat(axis, start, stop, state=totals))
+            for place, total in zip(places, totals):
+                self.remember(place, total)
+            totals[:] = [self.value(total, lanes) for total in reducer.combine(places, terms)]
+        member: int = expr.attr.member
+        return totals[member]

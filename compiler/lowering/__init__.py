@@ -9,6 +9,7 @@ from tunewright.compiler.graph import known_buffers
 from tunewright.compiler.ir.expr import Buffer, Op, node
 from tunewright.compiler.ir.loops import BLOCKS, THREADS, LoopKind, Stmt, block
 from tunewright.compiler.ir.printing import format_loops
+from tunewright.compiler.ir.recursion import recursive
 from tunewright.compiler.ir.reducers import Reducer, Values
 from tunewright.compiler.lowering.blocking import block_long_sums
 from tunewright.compiler.lowering.expand import expand_loops
@@ -52,6 +53,7 @@ def _passes(arguments: Set[Buffer], for_gpu: bool) -> list[Pass]:
     ]
 
 
+@recursive
 def lower(schedule: Schedule, fuses_multiply_add: bool = True, for_gpu: bool = False) -> Program:
     _check_kinds(schedule, for_gpu)
     graph = schedule.graph
@@ -77,6 +79,7 @@ def lower(schedule: Schedule, fuses_multiply_add: bool = True, for_gpu: bool = F
     )
 
 
+@recursive
 def loop_nest(schedule: Schedule) -> str:
     """The loops that a schedule gives, before tails are peeled and loops written out."""
     nests = nest_stages(block_long_sums(schedule.stages), Style(False, _named_fold))

@@ -171,9 +171,11 @@ class _Placed:
         def level(depth: int, outer_totals: Values) -> Stmt:
             spatial = [loop for loop in all_loops[levels[depth] :] if not loop.reduces]
             index = self._variables_of(spatial + lanes)
-            names = [f"{formula.name}_{member}{depth or ''}" for member in ("acc", "at")]
+            names = [f"{formula.name}_{role}{depth or ''}" for role in _roles(len(terms))]
             shape = tuple(var.extent for var in index)
-            buffers = [Buffer(name, shape, term.dtype) for name, term in zip(names, terms)]
+            buffers = [
+                Buffer(name, shape, term.dtype) for name, term in zip(names, terms, strict=True)
+            ]
             totals = tuple(build.load(buffer, index) for buffer in buffers)
             clear = self._wrap(
                 spatial + lanes, loops.assign(totals, reducer.identity(terms)), sum_guards
@@ -289,3 +291,8 @@ def _relaxed(guard: Expr, bound: set[Var]) -> Expr:
     left, limit = guard.args
     inner, outer = affine.partition(left, lambda atom: not atom.variables <= bound)
     return affine.below(outer, limit.attr - inner.range[0])
+
+
+def _roles(members: int) -> list[str]:
+    """What the accumulators are called. The second of argmax holds a position."""
+    return ["acc", "at", *(f"member{n}_" for n in range(2, members))][:members]

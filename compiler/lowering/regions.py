@@ -1,10 +1,12 @@
 """Which box of a tensor one iteration of a loop reads."""
 
 from collections.abc import Sequence, Set
+from functools import lru_cache
 from typing import NamedTuple
 
 from tunewright.compiler.ir import affine
 from tunewright.compiler.ir.expr import ZERO, Buffer, Expr, Op, Var, const
+from tunewright.compiler.ir.recursion import recursive
 
 
 class Span(NamedTuple):
@@ -12,10 +14,12 @@ class Span(NamedTuple):
     extent: int
 
 
+@recursive
 def region(buffer: Buffer, reads: Sequence[Sequence[Expr]], outer: Set[Var]) -> list[Span]:
     """A span per axis that covers these indices, while the outer variables stand still."""
+    still = frozenset(outer)
     return [
-        _covering([_span(indices[axis], outer) for indices in reads], extent)
+        _covering([_span(indices[axis], still) for indices in reads], extent)
         for axis, extent in enumerate(buffer.shape)
     ]
 
@@ -31,7 +35,8 @@ def _covering(spans: list[Span], extent: int) -> Span:
     return Span(ZERO, extent)
 
 
-def _span(index: Expr, outer: Set[Var]) -> Span:
+@lru_cache(maxsize=1024)  # the parts of an index may be shared many times over
+def _span(index: Expr, outer: frozenset[Var]) -> Span:
     if not index.buffers and index.variables <= outer:
         return Span(index, 1)
     if index.op is Op.AFFINE:

@@ -153,8 +153,7 @@ class Schedule:
             s = sum(x[k_0 * 8 + k_1])   ->   s_partial[k_1] = sum(x[k_0 * 8 + k_1] for k_0)
                                              s = sum(s_partial[k_1] for k_1)
         """
-        names = [self._unused_name(f"{stage}_partial{suffix}") for suffix in ("", "_index")]
-        partials, folding = stage_steps.rfactor(self.stage(stage), loop, names)
+        partials, folding = stage_steps.rfactor(self.stage(stage), loop, self._unused_name)
         return self._with_producers(Step("rfactor", (stage, loop)), partials, folding)
 
     def inline(self, stage: str) -> "Schedule":

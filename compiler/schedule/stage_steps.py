@@ -1,6 +1,6 @@
 """The steps that add and remove stages, by rewriting their formulas."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -121,10 +121,11 @@ def _is_under_select(root: Expr, inner: Expr) -> bool:
     return any(e.op is Op.SELECT and inner in walk(*e.args[1:]) for e in outside)
 
 
-def rfactor(stage: Stage, loop: str, names: Sequence[str]) -> tuple[list[Stage], Stage]:
+def rfactor(stage: Stage, loop: str, unused: Callable[[str], str]) -> tuple[list[Stage], Stage]:
     """Stages of partial results, one result per iteration of the loop, and the stage folding them.
 
-    There is a stage of partial results, and a name for it, for each member of the reducer.
+    There is a stage of partial results for each member of the reducer. `unused` gives a name that
+    the schedule does not have yet.
     """
     formula = stage.formula("rfactor")
     reduce, chosen = formula.reduction, stage.loops[stage.position(loop)]
@@ -145,6 +146,8 @@ def rfactor(stage: Stage, loop: str, names: Sequence[str]) -> tuple[list[Stage],
         for term, neutral in zip(reduce.args, reducer.identity(reduce.args))
     )
     factor = variables.pop(loop)
+    suffixes = ["", "_index", *(f"_member{n}" for n in range(2, len(terms)))][: len(terms)]
+    names = [unused(f"{stage.name}_partial{suffix}") for suffix in suffixes]
     partials = [
         Formula(
             Buffer(name, (*formula.buffer.shape, factor.extent), term.dtype),

@@ -7,7 +7,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tunewright.compiler.graph import Definition, Formula, Graph, Routine, unused_name
+from tunewright.compiler.graph import (
+    Definition,
+    Formula,
+    Graph,
+    Routine,
+    live_definitions,
+    unused_name,
+)
 from tunewright.compiler.ir import affine, build
 from tunewright.compiler.ir.expr import ZERO, Buffer, Expr, Op, Var, walk
 from tunewright.compiler.ir.reducers import reduce_over
@@ -40,7 +47,10 @@ def coalesce(graph: Graph) -> Graph:
                 views[old] = definition.buffer, runs
         definitions.append(definition)
     outputs = tuple(views[b][0] if b in views else b for b in graph.outputs)
-    return replace(graph, definitions=tuple(definitions), outputs=outputs)
+    # An argmax over one element reads nothing.
+    return replace(
+        graph, definitions=tuple(live_definitions(definitions, outputs)), outputs=outputs
+    )
 
 
 def _coalesced(formula: Formula, keeps_shape: bool) -> tuple[Formula, list[list[int]]]:

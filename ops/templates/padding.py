@@ -18,7 +18,9 @@ def inside(load: Expr) -> Expr:
 
 
 def without_casts(expr: Expr) -> Expr:
-    return without_casts(expr.args[0]) if expr.op is Op.CAST else expr
+    while expr.op is Op.CAST:
+        (expr,) = expr.args
+    return expr
 
 
 class Source(NamedTuple):

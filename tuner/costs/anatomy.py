@@ -16,6 +16,7 @@ from tunewright.ops.templates.accesses import offset_of, term_loads
 Spans: TypeAlias = dict[str, int]  # how many values of each axis some loops cover
 _Terms: TypeAlias = tuple[tuple[str, float, int], ...]
 
+_DEEPEST_FOLLOWED = 8  # an index that nests more divisions is as good as a gather
 _WEIGHTS = {Op.CALL: 24, Op.DIV: 6, Op.REM: 16, Op.SQRT: 8, Op.MAX: 2, Op.MIN: 2, Op.BITCAST: 0}
 
 
@@ -224,6 +225,8 @@ def _terms(index: Expr, scale: float, most: int) -> Iterator[tuple[str, float, i
         rate = scale * abs(factor)
         if isinstance(atom, Var):
             yield atom.name, rate, most
+        elif atom.depth > _DEEPEST_FOLLOWED:
+            yield from ((var.name, rate, most) for var in atom.variables)
         elif atom.op is Op.FLOORDIV:
             yield from _terms(atom.args[0], rate / atom.attr, most)
         elif atom.op is Op.MOD:
