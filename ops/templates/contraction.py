@@ -156,7 +156,7 @@ class Contraction:
         return self.with_total(total if self.is_exact else self.repaired(total))
 
     def repaired(self, total: Expr) -> Expr:
-        """A faster algorithm may spread an infinity or a NaN; such sums are redone as written."""
+        """A product with zeros may spread an infinity or a NaN; such sums are redone as written."""
         axes = fresh_axes(self.product.depth)
         term = build.substitute(self.reduce.args[0], dict(zip(self.product.depth, axes)))
         direct = node(Op.FOLD, F64, (build.cast(term, F64),), Reduction(SUM, axes))

@@ -19,7 +19,7 @@ from tunewright.ops.templates.cpu.tiles import SIDES, Shape
 from tunewright.ops.templates.cpu.winograd import WinogradTemplate
 from tunewright.ops.templates.padding import Source
 from tunewright.ops.templates.template import Draft, Loops, Template, ceil_div
-from tunewright.ops.templates.winograd import Winograd
+from tunewright.ops.templates.winograd.convolution import Convolution
 
 _FEWEST_CHANNELS_TURNED = 16
 _REUSE_THAT_PAYS_FOR_PACKING = 64
@@ -46,8 +46,8 @@ class ContractionTemplate(Template):
         self._sources = [Source.of(operand) for operand in product.operands]
         self._channels = self._find_channels()
         self._vectors = self._ranked_vectors()
-        winograd = Winograd.of(contraction) if target.winograd else None
-        self._winograd = winograd and WinogradTemplate(winograd, target)
+        convolution = Convolution.of(contraction) if target.winograd else None
+        self._winograd = convolution and WinogradTemplate(convolution, target)
         self._packings = cache(self._find_packings)
         self._variant = cache(self._make_variant)
         self._rewritten = cache(self._rewrite)

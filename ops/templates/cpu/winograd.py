@@ -2,25 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 from tunewright.compiler.cpu.target import CpuTarget
 from tunewright.compiler.graph import Definition
 from tunewright.compiler.knobs import Config, Kind, Knobs
-from tunewright.compiler.schedule.stage import Site
 from tunewright.ops.templates.cpu import tiles
 from tunewright.ops.templates.cpu.sweep import in_blocks, offer_threads, share, sweep
-from tunewright.ops.templates.template import Draft, Loops, Template
-from tunewright.ops.templates.winograd import Stages, Transform, Winograd
+from tunewright.ops.templates.template import Draft, Template
+from tunewright.ops.templates.winograd.convolution import Convolution
+from tunewright.ops.templates.winograd.stages import Stages, Transform, winograd_stages
 
 
 class WinogradTemplate(Template):
-    def __init__(self, winograd: Winograd, target: CpuTarget) -> None:
-        super().__init__(winograd.contraction.formula)
-        self.algorithms = {f"winograd{tile}": tile for tile in winograd.tiles}
+    def __init__(self, convolution: Convolution, target: CpuTarget) -> None:
+        super().__init__(convolution.contraction.formula)
+        self.algorithms = {f"winograd{size}": size for size in convolution.tile_sizes}
         self._target = target
-        self._lanes = target.lanes(winograd.contraction.reduce.dtype)
-        self._build = cache(winograd.stages)
+        self._lanes = target.lanes(convolution.contraction.reduce.dtype)
+        self._build = cache(partial(winograd_stages, convolution))
         self._shape = cache(self._shape_for)
 
     def declare(self, knobs: Knobs) -> None:
@@ -37,47 +37,54 @@ class WinogradTemplate(Template):
         return self._stages(config).definitions
 
     def apply(self, draft: Draft, config: Config) -> None:
-        stages, target, threads = self._stages(config), self._target, config["threads"]
-        host, core, padded, packed = (
-            draft[f.name] for f in (stages.host, stages.core, stages.padded, stages.packed)
-        )
-        site, inner = in_blocks(
-            host, tiles.block_sizes(stages.product, stages.digits, config), threads
-        )
-        sweep(host, target, inner=inner)
-        axes, filters = (
-            {axis: axis.name for axis in stages.core.axes},
-            stages.filters[1].formula.name,
-        )
-        tiles.tile(core, stages.product, axes, config, self._lanes, filters)
-        sweep(packed, target)
-        outer = sweep(padded, target)
-        is_whole = config["pack_rows"] == "whole"
-        if is_whole:
-            share(padded, outer, threads)
-        pairs = (stages.result, stages.image, stages.filters)
-        sites = [
-            self._square(draft, pair, count)
-            for pair, count in zip(pairs, (1, threads if is_whole else 1, threads))
-        ]
-        placed: list[tuple[Loops, Site]] = [(draft[stages.result[1].formula.name], site)]
-        placed += [(draft[first.formula.name], at) for (first, _), at in zip(pairs, sites)]
-        placed += [(core, site), (packed, sites[2])]
-        if not is_whole:
-            placed += [(draft[stages.image[1].formula.name], site), (padded, site)]
-        for stage, at in placed:
-            stage.compute_at(at)
+        stages = self._stages(config)
+        threads = config["threads"]
+        host = draft[stages.host.name]
+        blocks = tiles.block_sizes(stages.product, stages.tiling.digits, config)
+        block, inner = in_blocks(host, blocks, threads)
+        sweep(host, self._target, inner=inner)
+        axes = {axis: axis.name for axis in stages.core.axes}
+        filters = stages.filters.second.name
+        tiles.tile(draft[stages.core.name], stages.product, axes, config, self._lanes, filters)
 
-    def _square(self, draft: Draft, pair: Sequence[Transform], threads: int) -> Site:
-        """Both halves of a transform. Returns the first's site: one vector of the second."""
-        for transform in pair:
-            loops, channels = draft[transform.formula.name], transform.formula.axes[-1]
-            steps, lanes = loops.split(channels.name, self._lanes)
-            loops.innermost(steps, transform.across.name, transform.row.name, lanes)
-            loops.unroll(transform.row.name)
+        self._transform(draft, stages.result, threads=1)
+        in_block = [stages.result.second, stages.core]
+        for formula in reversed(stages.guard.of_image):
+            sweep(draft[formula.name], self._target)
+            in_block.append(formula)
+
+        padded = draft[stages.tiling.padded.name]
+        outer = sweep(padded, self._target)
+        if config["pack_rows"] == "whole":
+            share(padded, outer, threads)
+            self._transform(draft, stages.image, threads)
+        else:
+            self._transform(draft, stages.image, threads=1)
+            in_block += [stages.image.second, stages.tiling.padded]
+        for formula in in_block:
+            draft[formula.name].compute_at(block)
+        self._prepare_filters(draft, stages, threads)
+
+    def _prepare_filters(self, draft: Draft, stages: Stages, threads: int) -> None:
+        self._transform(draft, stages.filters, threads)
+        for formula in (stages.tiling.packed, *stages.guard.of_filters):
+            loops = draft[formula.name]
+            share(loops, sweep(loops, self._target), threads)
+
+    def _transform(self, draft: Draft, transform: Transform, threads: int) -> None:
+        """The first half is computed for one vector of the second."""
+        halves = (
+            (transform.first, transform.read_along, transform.down),
+            (transform.second, transform.down, transform.along),
+        )
+        for formula, across, row in halves:
+            loops = draft[formula.name]
+            steps, lanes = loops.split(formula.axes[-1].name, self._lanes)
+            loops.innermost(steps, across.name, row.name, lanes)
+            loops.unroll(row.name)
             loops.vectorize(lanes)
         share(loops, loops.names[:-4], threads)
-        return loops.site(steps)
+        draft[transform.first.name].compute_at(loops.site(steps))
 
     def _stages(self, config: Config) -> Stages:
         return self._build(self.algorithms[config["algorithm"]], config["tile_columns"])
@@ -85,4 +92,4 @@ class WinogradTemplate(Template):
     def _shape_for(self, algorithm: str) -> tuple[tiles.Shape, int]:
         stages = self._build(self.algorithms[algorithm], self._lanes)
         points = math.prod(axis.extent for axis in stages.product.batch)
-        return tiles.Shape.of(stages.product, stages.digits, self._target), points
+        return tiles.Shape.of(stages.product, stages.tiling.digits, self._target), points
