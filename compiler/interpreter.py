@@ -4,13 +4,15 @@ It shares nothing with lowering or code generation, so it is what kernels are ch
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from tunewright.compiler.dtypes import F64, Array
 from tunewright.compiler.graph import Formula
+from tunewright.compiler.intervals import FUNCTION_EPSILONS
 from tunewright.compiler.ir import affine, build, meaning, reducers
 from tunewright.compiler.ir.expr import Buffer, Expr, Op, Var, const, walk
 from tunewright.compiler.ir.recursion import recursive
@@ -19,7 +21,6 @@ _MOST_POINTS_AT_ONCE = 2**22
 _EXACT_IN_FLOAT64 = 2**53
 _EINSUM_LABELS = 52
 _MOST_PHASES = 4
-_FUNCTION_EPSILONS = 4
 _SUM_EPSILONS = 1e-5 / float(np.finfo(np.float32).eps)  # of the size of the terms
 _FOLDS: dict[reducers.Reducer, np.ufunc] = {
     reducers.SUM: np.add,
@@ -39,14 +40,37 @@ def evaluate(formula: Formula, arrays: Mapping[Buffer, Array], nudges: bool = Fa
     off, up or down at random. That shows how far honest rounding can move the result.
     """
     result = np.empty(formula.buffer.shape, formula.buffer.dtype)
+    for piece in pieces(formula, arrays):
+        with np.errstate(all="ignore"):
+            piece.store(Grid(piece.ranges, arrays, nudges).value(piece.formula.body), result)
+    return result
+
+
+class Piece(NamedTuple):
+    """A box of a formula's points that is small enough to work out at once."""
+
+    formula: Formula
+    ranges: dict[Var, range]
+    phases: tuple[tuple[slice, ...], ...] = ()  # where the formula's own tensor lies in the result
+
+    def store(self, values: Array, result: Array) -> None:
+        for phase in self.phases:
+            result = result[phase]
+        spans = (self.ranges[axis] for axis in self.formula.axes)
+        box = tuple(slice(span.start, span.stop) for span in spans)
+        result[box] = values.reshape(values.shape[: len(box)])
+
+
+def pieces(formula: Formula, arrays: Mapping[Buffer, Array]) -> Iterator[Piece]:
     if phases := _phases(formula):
         for place, phase in phases:
-            result[place] = evaluate(phase, arrays, nudges)
-        return result
+            for piece in pieces(phase, arrays):
+                yield piece._replace(phases=(place, *piece.phases))
+        return
     formula = _with_guard_on_factors(formula, arrays)
-    spans = {e.variables for e in walk(formula.body) if e is not _product(formula.reduction)}
+    spans = {e.variables for e in walk(formula.body) if e is not summed_product(formula.reduction)}
     pending = [{var: range(var.extent) for var in (*formula.axes, *formula.reduce_axes)}]
-    while pending and result.size:
+    while pending and formula.buffer.size:
         ranges = pending.pop()
         widest = max(spans, key=lambda span: math.prod(len(ranges[var]) for var in span))
         divisible = [var for var in formula.axes if var in widest and len(ranges[var]) > 1]
@@ -54,18 +78,14 @@ def evaluate(formula: Formula, arrays: Mapping[Buffer, Array], nudges: bool = Fa
             var = max(divisible, key=lambda var: len(ranges[var]))
             half = len(ranges[var]) // 2
             pending += [ranges | {var: ranges[var][:half]}, ranges | {var: ranges[var][half:]}]
-            continue
-        with np.errstate(all="ignore"):
-            values = _Grid(ranges, arrays, nudges).value(formula.body)
-        region = tuple(slice(ranges[var].start, ranges[var].stop) for var in formula.axes)
-        result[region] = values.reshape(values.shape[: len(formula.axes)])
-    return result
+        else:
+            yield Piece(formula, ranges)
 
 
 @recursive
 def index_values(variables: Sequence[Var], *expressions: Expr) -> list[Array]:
     """Expressions that read no memory, at every point, with an array axis for each variable."""
-    grid = _Grid({var: range(var.extent) for var in variables}, {}, False)
+    grid = Grid({var: range(var.extent) for var in variables}, {}, False)
     return [grid.value(expr) for expr in expressions]
 
 
@@ -123,7 +143,7 @@ def _with_guard_on_factors(formula: Formula, arrays: Mapping[Buffer, Array]) -> 
     return formula.rewritten(build.replacer({term: build.apply(Op.MUL, *factors)}))
 
 
-def _product(reduce: Expr | None) -> Expr | None:
+def summed_product(reduce: Expr | None) -> Expr | None:
     """The term of a sum of products, which can be summed without being written out."""
     if reduce and reduce.attr.reducer is reducers.SUM and reduce.args[0].op is Op.MUL:
         term = reduce.args[0]
@@ -132,11 +152,11 @@ def _product(reduce: Expr | None) -> Expr | None:
     return None
 
 
-class _Grid:
+class Grid:
     """Values over a box of points. Each variable has an array axis, of length 1 where unused."""
 
     def __init__(
-        self, ranges: dict[Var, range], arrays: Mapping[Buffer, Array], nudges: bool
+        self, ranges: dict[Var, range], arrays: Mapping[Buffer, Array], nudges: bool = False
     ) -> None:
         self._ranges = ranges
         self._arrays = arrays
@@ -153,47 +173,60 @@ class _Grid:
     def _evaluate(self, expr: Expr) -> Any:
         if isinstance(expr, Var):
             span = self._ranges[expr]
-            return np.arange(span.start, span.stop).reshape(self._shape({expr}))
+            return np.arange(span.start, span.stop).reshape(self.shape({expr}))
         if expr.op is Op.REDUCE:
             return self._reduce(expr)
+        if expr.op is Op.LOAD:
+            return self.load(expr, self._arrays[expr.attr])
         operands = [self.value(arg) for arg in expr.args]
         if expr.op is Op.CONST:
             return np.full(self._unit, expr.attr, expr.dtype)
-        if expr.op is Op.LOAD:
-            return self._load(self._arrays[expr.attr], operands)
         value = meaning.compute(expr.op, expr.dtype, expr.attr, *operands)
         is_approximate = expr.op is Op.CALL and expr.dtype.kind == "f"
-        return self._nudged(expr, value, lambda: 0, _FUNCTION_EPSILONS) if is_approximate else value
+        return self._nudged(expr, value, lambda: 0, FUNCTION_EPSILONS) if is_approximate else value
 
-    def _shape(self, variables: frozenset[Var] | set[Var]) -> tuple[int, ...]:
+    def shape(self, variables: frozenset[Var] | set[Var]) -> tuple[int, ...]:
         return tuple(len(span) if var in variables else 1 for var, span in self._ranges.items())
 
-    def _load(self, array: Array, indices: list[Array]) -> Any:
+    def load(self, expr: Expr, array: Array) -> Array:
+        """What a load reads, from this array in place of its buffer."""
+        if not array.size or not expr.args:
+            return np.full(self._unit, array if array.size else 0, array.dtype)
+        terms, offset = affine.terms_of(affine.flatten(expr.args, array.shape))
+        if expr.is_safe and all(isinstance(atom, Var) for atom in terms):
+            start = offset + sum(terms.get(var, 0) * r.start for var, r in self._ranges.items())
+            strides = [terms.get(var, 0) * array.itemsize for var in self._ranges]
+            first = np.ravel(array)[start:]
+            return as_strided(first, self.shape(expr.variables), strides, writeable=False)
         # A read outside the array belongs to a branch that is not taken, so any value will do.
-        if not array.size or not indices:
-            return np.full(self._unit, array if array.size else 0)
-        return array[tuple(np.clip(i, 0, n - 1) for i, n in zip(indices, array.shape))]
+        indices = (np.clip(self.value(i), 0, n - 1) for i, n in zip(expr.args, array.shape))
+        gathered: Array = array[tuple(indices)]
+        return gathered
 
-    def _spread(self, expr: Expr, variables: frozenset[Var]) -> Array:
-        return np.broadcast_to(self.value(expr), self._shape(variables))
+    def axes_of(self, reduce: Expr) -> tuple[int, ...]:
+        """The array axes that a reduction runs along."""
+        return tuple(self._axes[var] for var in reduce.attr.axes)
+
+    def spread(self, expr: Expr, variables: frozenset[Var]) -> Array:
+        return np.broadcast_to(self.value(expr), self.shape(variables))
 
     def _reduce(self, expr: Expr) -> Any:
         reducer, term = expr.attr.reducer, expr.args[0]
-        axes = tuple(self._axes[var] for var in expr.attr.axes)
+        axes = self.axes_of(expr)
         is_float = term.dtype.kind == "f"
-        if product := _product(expr):
-            factors = [self._spread(factor, factor.variables) for factor in product.args]
+        if product := summed_product(expr):
+            factors = [self.spread(factor, factor.variables) for factor in product.args]
             steps = math.prod(var.extent for var in expr.attr.axes)
             largest = math.prod(max(map(abs, factor.range)) for factor in product.args)
             if is_float or steps * largest < _EXACT_IN_FLOAT64:  # BLAS is far faster on floats
                 factors = [factor.astype(F64) for factor in factors]
-            total = self._contract(expr, product, factors)
+            total = self.contract(expr, product, factors)
             if not is_float:
                 return total.astype(np.int64) if total.dtype == F64 else total
             return self._nudged(
-                expr, total, lambda: self._contract(expr, product, [f * f for f in factors])
+                expr, total, lambda: self.contract(expr, product, [f * f for f in factors])
             )
-        terms = self._spread(term, expr.variables.union(expr.attr.axes))
+        terms = self.spread(term, expr.variables.union(expr.attr.axes))
         wide = F64 if is_float else term.dtype
         total = _FOLDS[reducer].reduce(terms, axes, wide, keepdims=True)
         if expr.attr.member:
@@ -208,7 +241,7 @@ class _Grid:
             return self._nudged(expr, total, lambda: 0, 2 * math.sqrt(terms.size / total.size))
         return total
 
-    def _contract(self, expr: Expr, product: Expr, factors: list[Array]) -> Array:
+    def contract(self, expr: Expr, product: Expr, factors: list[Array]) -> Array:
         labels = {var: n for n, var in enumerate(v for v in self._ranges if v in product.variables)}
         arguments: list[Any] = []
         for factor, values in zip(product.args, factors):
@@ -218,7 +251,7 @@ class _Grid:
                 [labels[v] for v in own],
             ]
         kept = [label for var, label in labels.items() if var in expr.variables]
-        return np.reshape(np.einsum(*arguments, kept, optimize=True), self._shape(expr.variables))
+        return np.reshape(np.einsum(*arguments, kept, optimize=True), self.shape(expr.variables))
 
     def _nudged(
         self, expr: Expr, total: Any, squares: Callable[[], Any], epsilons: float = _SUM_EPSILONS

@@ -16,6 +16,7 @@ from tunewright.tuner.errors import TuningError
 from tunewright.tuner.journal import Archive, Journal
 from tunewright.tuner.logs.files import PathLike, default_log
 from tunewright.tuner.logs.record import Record
+from tunewright.tuner.measuring.inputs import harsh_draws
 from tunewright.tuner.measuring.local import LocalMeasurer
 from tunewright.tuner.measuring.measurer import Measurer
 from tunewright.tuner.measuring.messages import Job
@@ -195,8 +196,9 @@ def tune(
 
 
 def why_nothing_succeeded(search: Search) -> str:
-    causes = (f"; the first was {r.status} ({r.detail})" for r in search.journal.records[:1])
-    return f"no trial of {search.task} succeeded{''.join(causes)}"
+    failure = next((r for r in search.journal.records if r.status != "ok"), None)
+    cause = f"; the first was {failure.status} ({failure.detail})" if failure else ""
+    return f"no trial of {search.task} succeeded{cause}"
 
 
 def job_for(
@@ -215,7 +217,7 @@ def job_for(
             f"and the machine has {available / 1e9:,.1f} GB of memory"
         )
     if inputs is None:
-        return Job(uuid.uuid4().hex, task.document, None, seed, cache)
+        return Job(uuid.uuid4().hex, task.document, None, seed, cache, harsh_draws(signature))
     if len(inputs) != len(signature.inputs):
         raise InputError(f"inputs must hold {len(signature.inputs)} arrays, not {len(inputs)}")
     arrays = [as_numpy(value, parameter.name) for parameter, value in zip(signature.inputs, inputs)]

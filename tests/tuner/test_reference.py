@@ -5,6 +5,8 @@ import pytest
 
 import tunewright as tw
 from support.checking import run
+from tunewright import ops
+from tunewright.tuner.logs.files import read_log
 from tunewright.tuner.measuring.inputs import random_inputs
 from tunewright.tuner.measuring.reference import Reference
 
@@ -57,6 +59,48 @@ def test_a_sum_that_cancels_is_judged_by_its_terms():
         False,
         True,
     ]
+
+
+@pytest.mark.parametrize(
+    "workload",
+    ["exp(f16[1048576])", "nn.dense(f32[1024,16], f32[1024,16])", "nn.softmax(f32[4096,256])"],
+)
+def test_each_element_has_its_own_bound(workload):
+    reference, (output,), _ = prepared(workload)
+    place = np.unravel_index(np.argsort(abs(output), axis=None)[output.size // 4], output.shape)
+    output[place] *= 1.01 if output.dtype == "float16" else 1.001
+    assert f"1 of 1048576 elements differ; {list(map(int, place))}" in reference.fault([output])
+
+
+def test_terms_that_are_all_zero_must_give_zero():
+    x, w = np.array([[1, 0]], "f"), np.array([[0, 1], [1, 1]], "f")
+    reference, (output,), _ = prepared("nn.dense(f32[1,2], f32[2,2])", [x, w])
+    output[0, 0] = 1e-30
+    assert "[0, 0] is" in reference.fault([output])
+
+
+def naive_softmax(x):
+    return ops.exp(x) / ops.sum(ops.exp(x), -1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "dtype"),
+    [
+        (lambda x: ops.clip(x, 0, 6), lambda x: ops.maximum(x, 0), "float32"),
+        (lambda x: ops.nn.softmax(x), naive_softmax, "float32"),
+        (lambda x: ops.nn.softmax(x), naive_softmax, "float64"),
+        (lambda x: x < 0.3, lambda x: x <= 0.3, "float32"),
+        (lambda x: x * 0 + 1, lambda x: x / x, "float32"),
+        (lambda x: x // 2, lambda x: (x * 2) // 4, "int32"),
+        (lambda x: ops.minimum(x, 70000), lambda x: x + 0, "int64"),
+    ],
+)
+def test_what_only_harsh_inputs_show_is_caught(log, right, wrong, dtype):
+    x = tw.placeholder((4, 30), dtype)
+    tw.template(right)(lambda schedule, knobs: tw.Task(wrong, x).schedule())
+    with pytest.raises(tw.TuningError, match="on harsh inputs"):
+        tw.tune(tw.Task(right, x), trials=1, log=log, strategy="grid")
+    assert [record.status for record in read_log(log)] == ["ok", "wrong"]
 
 
 def test_index_inputs_are_valid():

@@ -8,12 +8,14 @@ import numpy as np
 
 from tunewright.compiler import canonical
 from tunewright.compiler.cpu.runtime import aligned_copy
+from tunewright.compiler.dtypes import Array
 from tunewright.compiler.errors import InputError
+from tunewright.compiler.graph import Graph
 from tunewright.compiler.signature import Signature
 from tunewright.compiler.target import Binary, Target
 from tunewright.ops.routines import plainest
 from tunewright.tuner.measuring.calibration import probes
-from tunewright.tuner.measuring.inputs import random_inputs
+from tunewright.tuner.measuring.inputs import harsh_inputs, random_inputs
 from tunewright.tuner.measuring.messages import Job, Outcome, Recipe, Round
 from tunewright.tuner.measuring.reference import Reference
 from tunewright.tuner.measuring.timing import Neighbours, Pacer, Stopwatch, time_in_turns
@@ -31,14 +33,19 @@ class _Setup:
         self.signature = Signature.of(graph)
         self.pacer = Pacer()
         self.is_cold = job.cache == "cold"
+        self.is_harsh = job.draw is not None
         for positive in (False, True):
-            self.inputs = [
-                aligned_copy(x) for x in job.inputs or random_inputs(graph, job.seed, positive)
-            ]
-            self.reference = Reference(graph, self.inputs)
+            self.inputs = [aligned_copy(array) for array in _inputs(job, graph, positive)]
+            self.reference = Reference(graph, self.inputs, is_mild=not self.is_harsh)
             if self.reference.is_telling or job.inputs:
                 break
         self.outputs = [aligned_copy(np.asarray(output)) for output in self.reference.outputs]
+
+
+def _inputs(job: Job, graph: Graph, positive: bool) -> Sequence[Array]:
+    if job.draw is not None:
+        return harsh_inputs(graph, job.seed, job.draw, positive)
+    return job.inputs or random_inputs(graph, job.seed, positive)
 
 
 class Bench:
@@ -60,10 +67,15 @@ class Bench:
 
     def set_up(self, job: Job) -> list[str]:
         """Returns the keys of the jobs that are now set up."""
+        self._setups = {key: setup for key, setup in self._setups.items() if not setup.is_harsh}
         while sum(setup.signature.nbytes for setup in self._setups.values()) > _MOST_BYTES_KEPT:
             del self._setups[next(iter(self._setups))]
         self._setups[job.key] = _Setup(job)
         return list(self._setups)
+
+    def check(self, key: str, binary: Binary) -> Outcome:
+        _, _, fault = self._check(self._setups[key], binary)
+        return Outcome("wrong", detail=f"on harsh inputs, {fault}") if fault else Outcome("ok")
 
     def measure(self, key: str, binary: Binary, best: float) -> Outcome:
         watch, first, fault = self._check(self._setups[key], binary)

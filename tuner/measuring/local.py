@@ -1,19 +1,18 @@
 """Measuring on this machine: several workers compile, then one times while all else waits."""
 
-import hashlib
 import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from multiprocessing.connection import wait
-from typing import Any
+from typing import Any, TypeAlias
 
 from tunewright.compiler.cpu import host
 from tunewright.compiler.target import Binary, Target
 from tunewright.tuner.errors import TuningError
 from tunewright.tuner.measuring.measurer import Candidate, Measurer
-from tunewright.tuner.measuring.messages import Job, Outcome, Recipe, Round
+from tunewright.tuner.measuring.messages import Job, Outcome, Recipe, Round, code_digest
 from tunewright.tuner.measuring.worker import Worker, WorkerLost
 
 _MOST_WORKERS = 4
@@ -25,6 +24,7 @@ _FIRST_TIMEOUT = 120.0  # while no time is known
 _SLOWEST_AWAITED = 200  # times the best so far
 _DONE = object()
 
+Entrant: TypeAlias = Binary | Outcome  # the latter for one that has already failed
 # Entered with True around timing, and with False around other work.
 Gate = Callable[[bool], AbstractContextManager[object]]
 
@@ -49,7 +49,8 @@ class LocalMeasurer(Measurer):
             Worker(target) for _ in range(workers or min(host.threads(), _MOST_WORKERS))
         ]
         self._queue: list[tuple[Job, Candidate, float]] = []
-        self._measured: set[tuple[str, bytes]] = set()
+        self._measured: set[tuple[str, str]] = set()  # by the job's key and the code's digest
+        self._vetted: set[tuple[str, str]] = set()  # those that passed the harsh inputs
 
     @property
     def appetite(self) -> int:
@@ -84,9 +85,38 @@ class LocalMeasurer(Measurer):
     def compare(
         self, job: Job, candidates: Sequence[Candidate], seconds: float, slowest: float
     ) -> Round:
+        harsh = job.harsh_jobs()
         with self._gate(False):
-            compiled = self._compile(job, candidates, iter(()))
-        binaries = [binary for binary in compiled if isinstance(binary, Binary)]
+            compiled = self._compile(harsh[0] if harsh else job, candidates, iter(()))
+        vetted = self._vet(job, compiled)
+        result = self._time_in_turns(job, vetted, seconds, slowest)
+        outcomes = [
+            outcome._replace(code=code_digest(binary)) if isinstance(binary, Binary) else outcome
+            for binary, outcome in zip(compiled, result.outcomes)
+        ]
+        return result._replace(outcomes=outcomes)
+
+    def _vet(self, job: Job, entrants: Sequence[Entrant]) -> list[Entrant]:
+        """Each binary that fails on the harsh inputs gives way to its outcome."""
+        vetted = list(entrants)
+        unchecked = {
+            place: binary
+            for place, binary in enumerate(entrants)
+            if isinstance(binary, Binary) and (job.key, code_digest(binary)) not in self._vetted
+        }
+        for harsh in job.harsh_jobs():
+            for place, binary in list(unchecked.items()):
+                outcome = self._ask(harsh, "check", binary, timeout=_FIRST_TIMEOUT)
+                if outcome.status != "ok":
+                    vetted[place] = outcome
+                    del unchecked[place]
+        self._vetted.update((job.key, code_digest(binary)) for binary in unchecked.values())
+        return vetted
+
+    def _time_in_turns(
+        self, job: Job, entrants: Sequence[Entrant], seconds: float, slowest: float
+    ) -> Round:
+        binaries = [binary for binary in entrants if isinstance(binary, Binary)]
         timeout = seconds + _FIRST_TIMEOUT / 4 + len(binaries) * self._patience(slowest)
         try:
             worker = self._ready(job)
@@ -94,17 +124,15 @@ class LocalMeasurer(Measurer):
                 result: Round = worker.call("compare", job.key, binaries, seconds, timeout=timeout)
         except WorkerLost as lost:
             # One of them brought the worker down. Alone, it shows which.
-            alone = [b if isinstance(b, Outcome) else self._run(job, b, slowest) for b in compiled]
-            sound = [c for c, outcome in zip(candidates, alone) if outcome.status == "ok"]
-            if not sound or len(sound) == len(binaries):
+            alone = [x if isinstance(x, Outcome) else self._run(job, x, slowest) for x in entrants]
+            sound = sum(outcome.status == "ok" for outcome in alone)
+            if sound in (0, len(binaries)):
                 return Round([lost.outcome if o.status == "ok" else o for o in alone], {})
-            result, compiled = (
-                self.compare(job, sound, seconds, slowest),
-                [None if o.status == "ok" else o for o in alone],
-            )
+            rest = [x if outcome.status == "ok" else outcome for x, outcome in zip(entrants, alone)]
+            return self._time_in_turns(job, rest, seconds, slowest)
         timed = iter(result.outcomes)
         return result._replace(
-            outcomes=[x if isinstance(x, Outcome) else next(timed) for x in compiled]
+            outcomes=[x if isinstance(x, Outcome) else next(timed) for x in entrants]
         )
 
     def ceilings(self) -> dict[str, float]:
@@ -177,19 +205,21 @@ class LocalMeasurer(Measurer):
         return results
 
     def _measure(self, job: Job, binary: Binary, best: float, may_skip: bool) -> Outcome:
-        identity = job.key, hashlib.sha256(binary.code + repr(binary[1:]).encode()).digest()
-        if may_skip and identity in self._measured:
+        code = code_digest(binary)
+        if may_skip and (job.key, code) in self._measured:
             return Outcome("duplicate")
-        self._measured.add(identity)
-        return self._run(job, binary, best)
+        self._measured.add((job.key, code))
+        return self._run(job, binary, best)._replace(code=code)
 
     def _run(self, job: Job, binary: Binary, best: float) -> Outcome:
+        return self._ask(job, "measure", binary, best, timeout=self._patience(best))
+
+    def _ask(self, job: Job, request: str, *arguments: Any, timeout: float) -> Outcome:
+        """A request that runs a candidate."""
         worker = self._ready(job)
         try:
             with self._gate(True):
-                outcome: Outcome = worker.call(
-                    "measure", job.key, binary, best, timeout=self._patience(best)
-                )
+                outcome: Outcome = worker.call(request, job.key, *arguments, timeout=timeout)
         except WorkerLost as lost:
             return lost.outcome
         if outcome.status == "wrong":  # it may have written anywhere

@@ -45,7 +45,10 @@ class Measurer(ABC):
     def compare(
         self, job: Job, candidates: Sequence[Candidate], seconds: float, slowest: float
     ) -> Round:
-        """Check them, and time them in turns on one device. `slowest` bounds a call's time."""
+        """Check them, on harsh inputs too, and time them in turns on one device.
+
+        `slowest` bounds a call's time.
+        """
 
     @abstractmethod
     def close(self) -> None: ...

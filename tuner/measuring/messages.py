@@ -1,11 +1,13 @@
 """What goes to a worker and comes back. All of it can be pickled, and none of it is code."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from tunewright.compiler import canonical
 from tunewright.compiler.dtypes import Array
 from tunewright.compiler.schedule import Schedule, Step
+from tunewright.compiler.target import Binary
 
 
 class Job(NamedTuple):
@@ -16,6 +18,12 @@ class Job(NamedTuple):
     inputs: Sequence[Array] | None = None
     seed: int = 0
     cache: str = "warm"
+    harsh_draws: int = 0  # how many sets of harsh inputs its finalists must pass
+    draw: int | None = None  # which of those this job stands for
+
+    def harsh_jobs(self) -> list["Job"]:
+        draws = range(self.harsh_draws)
+        return [self._replace(key=f"{self.key}/{draw}", draw=draw) for draw in draws]
 
 
 class Recipe(NamedTuple):
@@ -33,6 +41,10 @@ class Recipe(NamedTuple):
         return Schedule(canonical.decode(self.document, self.names)).replay(self.steps)
 
 
+def code_digest(binary: Binary) -> str:
+    return hashlib.sha256(binary.code + repr(binary[1:]).encode()).hexdigest()[:16]
+
+
 class Outcome(NamedTuple):
     """The status is "ok", "wrong", "crashed", "timeout", "invalid", or "duplicate"."""
 
@@ -42,6 +54,7 @@ class Outcome(NamedTuple):
     detail: str = ""
     worker: str = ""
     pace: float | None = None  # above 1 while the machine is slower than when the run began
+    code: str = ""  # the digest of what was run
 
 
 class Round(NamedTuple):

@@ -1,45 +1,72 @@
 """The answer that every candidate is held to."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from tunewright.compiler import interpreter
 from tunewright.compiler.caching import cached_property
-from tunewright.compiler.cpu.target import CpuTarget
 from tunewright.compiler.dtypes import F16, F32, F64, Array
-from tunewright.compiler.graph import Definition, Formula, Graph, Routine
-from tunewright.compiler.ir.expr import Buffer, Op, walk
-from tunewright.compiler.ir.reducers import PROD, SUM
-from tunewright.compiler.kernel import Kernel
-from tunewright.compiler.schedule import Schedule
-from tunewright.compiler.signature import Signature
+from tunewright.compiler.enclosure import enclose
+from tunewright.compiler.graph import Definition, Formula, Graph
+from tunewright.compiler.intervals import Intervals
+from tunewright.compiler.ir.expr import Buffer
+from tunewright.tuner.measuring.routines import PlainRoutine
 
 TOLERANCES = {F16: 2e-3, F32: 1e-5, F64: 2e-14}
 
 
 def evaluate(graph: Graph, inputs: Sequence[Array], nudges: bool = False) -> list[Array]:
     """The outputs, from the unscheduled definitions."""
-    arrays = dict(zip(graph.inputs, inputs))
-    for position, definition in enumerate(graph.definitions):
+    values = dict(zip(graph.inputs, inputs))
+    for definition in _freeing(graph, values):
         if isinstance(definition, Formula):
-            arrays[definition.buffer] = interpreter.evaluate(definition, arrays, nudges)
+            values[definition.buffer] = interpreter.evaluate(definition, values, nudges)
         else:
-            arrays.update(zip(definition.outputs, _run_plainly(definition, arrays)))
+            values.update(zip(definition.outputs, PlainRoutine(definition).run(values)))
+    return [values[buffer] for buffer in graph.outputs]
+
+
+def _enclose(graph: Graph, inputs: Sequence[Array]) -> tuple[list[Array], list[Intervals]]:
+    """The outputs, and the interval of each of their elements."""
+    values = dict(zip(graph.inputs, inputs))
+    bounds = {buffer: Intervals.exactly(array) for buffer, array in values.items()}
+    for definition in _freeing(graph, values, bounds):
+        if isinstance(definition, Formula):
+            results = [enclose(definition, values, bounds)]
+        else:
+            with np.errstate(all="ignore"):
+                results = PlainRoutine(definition).enclose(values, bounds)
+        for buffer, result in zip(definition.outputs, results):
+            values[buffer], bounds[buffer] = result
+    return [values[b] for b in graph.outputs], [bounds[b] for b in graph.outputs]
+
+
+def _freeing(graph: Graph, *tables: dict[Buffer, Any]) -> Iterator[Definition]:
+    """Each definition. Once it is done, what no later one reads is dropped from the tables."""
+    for position, definition in enumerate(graph.definitions):
+        yield definition
         needed = {buffer for later in graph.definitions[position + 1 :] for buffer in later.reads}
-        arrays = {b: array for b, array in arrays.items() if b in needed or b in graph.outputs}
-    return [arrays[buffer] for buffer in graph.outputs]
+        for table in tables:
+            for buffer in table.keys() - needed - set(graph.outputs):
+                del table[buffer]
 
 
 class Reference:
-    def __init__(self, graph: Graph, inputs: Sequence[Array]) -> None:
+    """Each element must lie in its own interval.
+
+    Those allow for the worst case. Mild inputs come nowhere near that, so with them an output as a
+    whole must also be as close as rounding usually leaves it.
+    """
+
+    def __init__(self, graph: Graph, inputs: Sequence[Array], is_mild: bool = True) -> None:
         self._graph = graph
         self._inputs = inputs
-        self._is_exact = not any(map(_rounds_freely, graph.definitions))
-        self.outputs = evaluate(graph, inputs)
+        self._is_mild = is_mild
+        self.outputs, self._bounds = _enclose(graph, inputs)
         self._finite = [np.isfinite(output) for output in self.outputs]
-        self._sizes = [_norm(out[finite]) for out, finite in zip(self.outputs, self._finite)]
 
     @property
     def is_telling(self) -> bool:
@@ -58,39 +85,52 @@ class Reference:
 
     def fault(self, outputs: Sequence[Array]) -> str:
         """What is wrong with the outputs, or nothing."""
-        faults = (self._fault(number, output) for number, output in enumerate(outputs))
-        several = len(outputs) > 1
-        return next(
-            (f"output {n}: " * several + fault for n, fault in enumerate(faults) if fault), ""
-        )
+        for number, output in enumerate(outputs):
+            fault = self._fault_of_an_element(number, output)
+            if not fault and self._is_mild and not self._bounds[number].is_exact:
+                fault = self._fault_of_the_whole(number, output)
+            if fault:
+                return f"output {number}: {fault}" if len(outputs) > 1 else fault
+        return ""
+
+    @cached_property
+    def _norms(self) -> list[float]:
+        return [_norm(output[finite]) for output, finite in zip(self.outputs, self._finite)]
 
     @cached_property
     def _nudged(self) -> list[Array]:
         """Where sums cancel or errors are magnified, the fixed tolerance is too narrow."""
         return evaluate(self._graph, self._inputs, nudges=True)
 
-    def _fault(self, number: int, output: Array) -> str:
-        expected, finite = self.outputs[number], self._finite[number]
-        if self._is_exact or output.dtype.kind != "f":
-            if np.array_equal(output, expected):
+    def _fault_of_an_element(self, number: int, output: Array) -> str:
+        right = self._bounds[number].contain(output)
+        return "" if right.all() else _first(~right, output, self.outputs[number])
+
+    def _fault_of_the_whole(self, number: int, output: Array) -> str:
+        expected = self.outputs[number]
+        if output.dtype.kind != "f":
+            wrong = output != expected
+            if not wrong.any():
                 return ""
-            wrong = (output != expected) & ((output == output) | (expected == expected))
             # A float that was rounded another way may tip a comparison.
-            tipped = 0 if self._is_exact else np.count_nonzero(self._nudged[number] != expected)
+            tipped = np.count_nonzero(self._nudged[number] != expected)
             return _first(wrong, output, expected) if np.count_nonzero(wrong) > tipped else ""
-        allowed = TOLERANCES[output.dtype] * self._sizes[number]
+        finite = self._finite[number]
+        allowed = TOLERANCES[output.dtype] * self._norms[number]
         with np.errstate(all="ignore"):
             if _norm(output - expected) <= allowed:
                 return ""
-            same = (output == expected) | ((output != output) & (expected != expected))
-            if (wrong := ~same & ~(finite & np.isfinite(output))).any():
+            same = (output == expected) | (np.isnan(output) & np.isnan(expected))
+            wrong = ~same & ~(finite & np.isfinite(output))
+            if wrong.any():
                 return _first(wrong, output, expected)
             error = _norm((output - expected)[finite])
-            if error <= allowed or error <= _norm(
-                np.nan_to_num(self._nudged[number] - expected, posinf=0, neginf=0)
-            ):
+            if error <= allowed:
                 return ""
-        return f"relative error {error / (self._sizes[number] or math.ulp(0)):.2g}"
+            moved = np.nan_to_num(self._nudged[number] - expected, posinf=0, neginf=0)
+            if error <= _norm(moved):
+                return ""
+        return f"relative error {error / (self._norms[number] or math.ulp(0)):.2g}"
 
 
 def _first(wrong: Array, output: Array, expected: Array) -> str:
@@ -110,27 +150,3 @@ def _norm(values: Array) -> float:
         wide = flat.astype(F64)
         scale = float(np.abs(wide).max())
         return scale * float(np.linalg.norm(wide / scale)) if scale else 0.0
-
-
-def _rounds_freely(definition: Definition) -> bool:
-    if isinstance(definition, Routine):
-        return bool(
-            definition.pattern
-            and definition.pattern.kind == "csr"
-            and definition.outputs[0].dtype.kind == "f"
-        )
-    return any(
-        expr.dtype.kind == "f"
-        and (expr.op is Op.CALL or (expr.op is Op.REDUCE and expr.attr.reducer in (SUM, PROD)))
-        for expr in walk(definition.body)
-    )
-
-
-def _run_plainly(routine: Routine, arrays: dict[Buffer, Array]) -> Sequence[Array]:
-    """Statements are too slow to interpret, so they are compiled as they stand."""
-    graph = Graph(tuple(routine.reads), frozenset(), (routine,), routine.outputs)
-    target = CpuTarget.named()
-    results = Kernel(target, Signature.of(graph), target.compile(Schedule(graph)))(
-        *(arrays[b] for b in graph.inputs)
-    )
-    return results if isinstance(results, tuple) else [results]

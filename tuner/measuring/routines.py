@@ -1,0 +1,107 @@
+"""The reference results of routines, and their intervals."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tunewright.compiler.cpu.target import CpuTarget
+from tunewright.compiler.dtypes import F32, F64, Array
+from tunewright.compiler.enclosure import SUM_EPSILONS
+from tunewright.compiler.graph import Graph, Routine
+from tunewright.compiler.intervals import Intervals
+from tunewright.compiler.ir.expr import Buffer
+from tunewright.compiler.kernel import Kernel
+from tunewright.compiler.schedule import Schedule
+from tunewright.compiler.signature import Signature
+
+
+class PlainRoutine:
+    """Statements are too slow to interpret, so they are compiled as they stand."""
+
+    def __init__(self, routine: Routine) -> None:
+        assert routine.pattern
+        self._pattern = routine.pattern
+        self._graph = graph = Graph(tuple(routine.reads), frozenset(), (routine,), routine.outputs)
+        target = CpuTarget.named()
+        self._kernel = Kernel(target, Signature.of(graph), target.compile(Schedule(graph)))
+
+    def run(self, values: Mapping[Buffer, Array]) -> Sequence[Array]:
+        results = self._kernel(*(values[buffer] for buffer in self._graph.inputs))
+        return results if isinstance(results, tuple) else [results]
+
+    def enclose(
+        self, values: Mapping[Buffer, Array], bounds: Mapping[Buffer, Intervals]
+    ) -> list[tuple[Array, Intervals]]:
+        results = self.run(values)
+        doubtful = [buffer for buffer in self._graph.inputs if not bounds[buffer].is_exact]
+        kind = self._pattern.kind
+        if any(buffer.dtype.kind != "f" for buffer in doubtful):  # an index may be another
+            found = [_anything(result) for result in results]
+        elif kind == "csr" and results[0].dtype.kind == "f":
+            found = [self._sparse_product(results[0], values, bounds)]
+        elif not doubtful:
+            found = [Intervals.exactly(result) for result in results]
+        elif kind == "sort":
+            found = self._sorted(results, values, bounds)
+        else:  # it only moves values
+            lows = self.run({buffer: bounds[buffer].low for buffer in self._graph.inputs})
+            highs = self.run({buffer: bounds[buffer].high for buffer in self._graph.inputs})
+            found = list(map(Intervals, lows, highs))
+        return list(zip(results, found))
+
+    def _sparse_product(
+        self, result: Array, values: Mapping[Buffer, Array], bounds: Mapping[Buffer, Intervals]
+    ) -> Intervals:
+        data, _, _, factor = self._pattern.operands
+        sizes = {buffer: np.abs(values[buffer]) for buffer in (data, factor)}
+        largest = {buffer: np.maximum(*map(np.abs, bounds[buffer])) for buffer in sizes}
+        widths = {buffer: bounds[buffer].high - bounds[buffer].low for buffer in sizes}
+        (size,) = self.run({**values, **largest})
+        limits = np.finfo(result.dtype)
+        accumulator = np.finfo(np.promote_types(result.dtype, F32))
+        radius = (SUM_EPSILONS * accumulator.eps + limits.eps) * size.astype(F64)
+        for buffer in (data, factor):
+            if not bounds[buffer].is_exact:
+                radius += self.run({**values, **largest, buffer: widths[buffer]})[0]
+        radius += np.where(size == 0, 0, limits.smallest_normal)
+        return Intervals.around(result.astype(F64), radius, result.dtype)
+
+    def _sorted(
+        self,
+        results: Sequence[Array],
+        values: Mapping[Buffer, Array],
+        bounds: Mapping[Buffer, Intervals],
+    ) -> list[Intervals]:
+        """An index is certain where its element's interval meets no other."""
+        data, *counts = self._pattern.operands
+        options = self._pattern.options
+        if counts or not data.size:
+            return [_anything(result) for result in results]
+        axis = options["axis"]
+        order = np.argsort(values[data], axis)
+        low, high = (
+            np.take_along_axis(end, order, axis).swapaxes(axis, -1) for end in bounds[data]
+        )
+        highest_before = np.maximum.accumulate(high, -1)[..., :-1]
+        lowest_after = np.minimum.accumulate(low[..., ::-1], -1)[..., -2::-1]
+        meets = np.zeros(low.shape, bool)
+        meets[..., 1:] |= highest_before >= low[..., 1:]
+        meets[..., :-1] |= lowest_after <= high[..., :-1]
+        may_be_nan = (np.isnan(low) | Intervals(low, high).unbounded).any(-1, keepdims=True)
+
+        def kept(ascending: Array) -> Array:
+            ordered = ascending if options["ascending"] else ascending[..., ::-1]
+            return ordered[..., : results[0].shape[axis]].swapaxes(axis, -1)
+
+        found = []
+        for name, result in zip(options["results"], results):
+            if name == "values":
+                ends = Intervals(kept(np.sort(low)), kept(np.sort(high)))
+            else:
+                ends = Intervals(result, result.copy()).unbounded_where(kept(meets))
+            found.append(ends.unbounded_where(may_be_nan.swapaxes(axis, -1)))
+        return found
+
+
+def _anything(result: Array) -> Intervals:
+    return Intervals(result, result.copy()).unbounded_where(True)
