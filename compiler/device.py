@@ -1,23 +1,51 @@
 """A target as logs and saved kernels describe it."""
 
+from typing import Annotated, TypeAlias
+
 import msgspec
 
+_Size: TypeAlias = Annotated[int, msgspec.Meta(gt=0)]
 
-class Device(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """The identity of a target in logs. Times are only ever compared on one device."""
+
+class Device(msgspec.Struct, frozen=True, omit_defaults=True, eq=False, gc=False):
+    """Times are only ever compared on one device.
+
+    The last three fields complete a CPU's description, so that any machine can rebuild its target.
+    They are no part of its identity: early logs lack them, and one model's caches differ among
+    virtual machines.
+    """
 
     kind: str
     model: str
     isa: str
     threads: int
     winograd: bool = True
+    caches: tuple[_Size, _Size, _Size] | None = None
+    vector_bytes: _Size | None = None
+    registers: _Size | None = None
+
+    @property
+    def identity(self) -> tuple[str, str, str, int, bool]:
+        return self.kind, self.model, self.isa, self.threads, self.winograd
 
     @property
     def spec(self) -> str:
         """The name of the target that has this device's settings."""
-        threads = f",threads={self.threads}" * (self.kind == "cpu")
-        return f"{self.kind}:{self.isa}{threads}{',winograd=off' * (not self.winograd)}"
+        parts = [f"{self.kind}:{self.isa}"]
+        if self.kind == "cpu":
+            parts.append(f"threads={self.threads}")
+        if not self.winograd:
+            parts.append("winograd=off")
+        return ",".join(parts)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Device) and self.identity == other.identity
+
+    def __hash__(self) -> int:
+        return hash(self.identity)
 
     def __str__(self) -> str:
-        details = [self.isa, f"{self.threads} thread{'s' * (self.threads != 1)}"]
-        return f"{self.model} ({', '.join(details + ['no Winograd'] * (not self.winograd))})"
+        details = [self.isa, "1 thread" if self.threads == 1 else f"{self.threads} threads"]
+        if not self.winograd:
+            details.append("no Winograd")
+        return f"{self.model} ({', '.join(details)})"

@@ -40,7 +40,7 @@ class Knob(NamedTuple):
         if value in self.options:
             return self.options[self.options.index(value)]
         if type(value) is int and value > 0 and self.kind in (Kind.SPLIT, Kind.THREADS):
-            return min(self.options, key=lambda option: abs(math.log(option / value)))
+            return min(self.options, key=lambda option: abs(math.log(option) - math.log(value)))
         return self.default
 
 
@@ -109,6 +109,11 @@ class Knobs:
         self.offer(Kind.THREADS, name, counts, default, f"the target has {most}")
 
 
+def agrees(config: Config, settings: Config) -> bool:
+    """Whether the config has each of these knobs, at that value."""
+    return all(name in config and config[name] == value for name, value in settings.items())
+
+
 Declare: TypeAlias = Callable[[Knobs], object]
 
 
@@ -164,6 +169,11 @@ class Space:
         for name in config.keys() - complete.keys():
             raise InputError(unknown_name("knob", name, complete))
         return complete
+
+    def completed(self, config: Config) -> dict[str, Any] | None:
+        """A logged config with defaults for the knobs that are newer; None if it is not legal."""
+        complete = self.nearest(config)
+        return complete if agrees(complete, config) else None
 
     def knobs(self, config: Config | None = None) -> list[Knob]:
         """The knobs, with the options that this config leaves each."""

@@ -1,5 +1,6 @@
 """Targets by name: `cpu`, `cpu:avx2`, `cpu,threads=4,winograd=off`, `cuda:sm_90`, `cuda-sim`."""
 
+import re
 from dataclasses import replace
 
 from tunewright.compiler.cpu import host
@@ -11,16 +12,24 @@ from tunewright.compiler.schedule.loop_steps import MAX_THREADS
 from tunewright.compiler.target import Target
 
 _KINDS = ["cpu", "cuda", "cuda-sim"]
+_CACHES = re.compile("/".join([r"([1-9][0-9]{0,5})([KM])"] * 3))
+_UNITS = {"K": 2**10, "M": 2**20}
+
+
+def described_target(device: Device) -> Target:
+    """The target that a log or a saved kernel describes, the same on every machine."""
+    return CpuTarget.described(device) if device.kind == "cpu" else as_target(device.spec)
 
 
 def target_for(device: Device) -> Target | None:
     """The target, if this machine is such a device."""
     try:
-        (target := as_target(device.spec)).check_runnable()
+        here = as_target(device.spec)
+        here.check_runnable()
     except InputError:
         return None
     has_threads = device.kind != "cpu" or device.threads <= host.threads()
-    return target if target.device == device and has_threads else None
+    return described_target(device) if here.device == device and has_threads else None
 
 
 def as_target(spec: str | Target) -> Target:
@@ -40,16 +49,22 @@ def as_target(spec: str | Target) -> Target:
             if kind == "cuda"
             else SimulatedTarget(isa or DEFAULT_ARCHITECTURE)
         )
-    target = CpuTarget.named(isa)
+    target = CpuTarget.named(isa) if isa else CpuTarget.of_host()
     for option in options:
-        match option.split("="):
-            case ["threads", count] if count.isdecimal() and 1 <= int(count) <= MAX_THREADS:
-                target = replace(target, threads=int(count))
-            case ["winograd", "on" | "off" as state]:
-                target = replace(target, winograd=state == "on")
-            case _:
-                raise InputError(
-                    f"the target option {option!r} must be threads=1 to {MAX_THREADS}, "
-                    "or winograd=on or off"
-                )
+        target = _with_option(target, option)
     return target
+
+
+def _with_option(target: CpuTarget, option: str) -> CpuTarget:
+    match option.split("="):
+        case ["threads", count] if count.isdecimal() and 1 <= int(count) <= MAX_THREADS:
+            return replace(target, threads=int(count))
+        case ["winograd", "on" | "off" as state]:
+            return replace(target, winograd=state == "on")
+        case ["caches", sizes] if found := _CACHES.fullmatch(sizes):
+            first, second, third = (int(found[n]) * _UNITS[found[n + 1]] for n in (1, 3, 5))
+            return replace(target, caches=(first, second, third))
+    raise InputError(
+        f"the target option {option!r} must be threads=1 to {MAX_THREADS}, winograd=on or off, "
+        "or three sizes as in caches=48K/1M/32M"
+    )

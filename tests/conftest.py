@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support.machines import MACHINES
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -26,6 +28,11 @@ def pytest_generate_tests(metafunc):
 def quiet_numpy():
     with np.errstate(all="ignore"):
         yield
+
+
+@pytest.fixture(params=MACHINES)
+def machine(request):
+    return MACHINES[request.param]
 
 
 @pytest.fixture

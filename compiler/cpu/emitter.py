@@ -25,7 +25,13 @@ if TYPE_CHECKING:
 _MOST_STACK_BYTES = 4096
 _PAGE_BYTES = 4096
 _BASES = [Value("ptr", f"%{name}") for name in ("arguments", "prepared", "scratch")]
-_PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+# By the bits of a part and the number of words: the feature that it needs, and the intrinsic.
+_DOT_PRODUCTS = {
+    (16, 4): ("sse3", "llvm.x86.sse2.pmadd.wd"),
+    (16, 8): ("avx2", "llvm.x86.avx2.pmadd.wd"),
+    (16, 16): ("avx512bw", "llvm.x86.avx512.pmaddw.d.512"),
+    (8, 4): ("dotprod", "llvm.aarch64.neon.sdot.v4i32.v16i8"),
+}
 
 
 @recursive
@@ -87,14 +93,14 @@ class _CpuEmitter(Emitter):
         if is_arm and expr.op in (Op.MIN, Op.MAX) and expr.dtype.kind == "f":
             name = f"llvm.{expr.op}imum.{suffix_of(expr.dtype, lanes)}"
             return code.call(operands[0].type, name, *operands)
-        if expr.op is Op.DOT and 4 <= lanes <= self._target.lanes(I32) and lanes in _PAIR_PRODUCTS:
-            parts = vector_of(f"i{expr.attr}", lanes * 32 // expr.attr)
-            split = [code.convert("bitcast", operand, parts) for operand in operands]
-            if expr.attr == 16 and not is_arm:  # with VNNI, LLVM fuses this with the addition
-                return code.call(operands[0].type, f"llvm.x86.{_PAIR_PRODUCTS[lanes]}", *split)
-            if expr.attr == 8 and "dotprod" in isa.features:
-                name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
-                return code.call(operands[0].type, name, constant(0, I32, lanes), *split)
+        if expr.op is Op.DOT:
+            feature, name = _DOT_PRODUCTS.get((expr.attr, lanes), ("", ""))
+            if feature in isa.features:
+                parts = vector_of(f"i{expr.attr}", lanes * 32 // expr.attr)
+                split = [code.convert("bitcast", operand, parts) for operand in operands]
+                # Arm's takes a total to add to. With VNNI, LLVM fuses x86's with the addition.
+                total = [constant(0, I32, lanes)] if is_arm else []
+                return code.call(operands[0].type, name, *total, *split)
         return super().operate(expr, operands)
 
     def allocate(self, statement: Allocate) -> None:

@@ -4,7 +4,8 @@ import pytest
 import tunewright as tw
 from support import references
 from support.arrays import DTYPES, random_array
-from support.checking import check, task_for, wide_target
+from support.checking import check, task_for
+from support.machines import MACHINES, runnable_here
 from support.references import wide
 from tunewright import ops
 from tunewright.ops import nn
@@ -270,7 +271,7 @@ def test_winograd_can_be_excluded():
 def test_the_tiles_of_a_wider_machine():
     x, w = operands((1, 20, 15, 30), (70, 20, 3, 3))
     check(
-        wide_target(),
+        runnable_here(MACHINES["xeon"]),
         references.conv(x, w, padding=1).astype("f"),
         nn.conv2d_nchw,
         x,
@@ -280,4 +281,12 @@ def test_the_tiles_of_a_wider_machine():
         samples=5,
     )
     x, w = operands((61, 140), (131, 140))
-    check(wide_target(), (wide(x) @ w.T).astype("f"), nn.dense, x, w, rounds=True, samples=5)
+    check(
+        runnable_here(MACHINES["xeon"]),
+        (wide(x) @ w.T).astype("f"),
+        nn.dense,
+        x,
+        w,
+        rounds=True,
+        samples=5,
+    )

@@ -2,24 +2,16 @@
 
 import os
 import zlib
-from dataclasses import replace
 
 import numpy as np
 
 import tunewright as tw
 from support.arrays import fenced
-from tunewright.compiler.targets import as_target
 from tunewright.tuner.workload import substituted
 
 TOLERANCES = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-13}
 # For a longer hunt than CI has time for.
 EXTRA_SAMPLES = int(os.environ.get("TUNEWRIGHT_TEST_SAMPLES", "0"))
-
-
-def wide_target():
-    """AVX-512's widths and register count in this machine's instructions, so that it can run."""
-    host = as_target("cpu,threads=4")
-    return replace(host, isa=replace(host.isa, vector_bytes=64, registers=32))
 
 
 def task_for(function, *arguments, const=(), **keywords):

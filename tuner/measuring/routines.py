@@ -22,7 +22,7 @@ class PlainRoutine:
         assert routine.pattern
         self._pattern = routine.pattern
         self._graph = graph = Graph(tuple(routine.reads), frozenset(), (routine,), routine.outputs)
-        target = CpuTarget.named()
+        target = CpuTarget.of_host()
         self._kernel = Kernel(target, Signature.of(graph), target.compile(Schedule(graph)))
 
     def run(self, values: Mapping[Buffer, Array]) -> Sequence[Array]:

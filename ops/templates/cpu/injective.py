@@ -3,7 +3,7 @@
 from tunewright.compiler.cpu.target import CpuTarget
 from tunewright.compiler.graph import Formula
 from tunewright.compiler.knobs import Config, Kind, Knobs
-from tunewright.ops.templates.cpu.sweep import direction, offer_threads, share, sweep
+from tunewright.ops.templates.cpu.sweep import direction, offer_threads, share, sweep, vector_counts
 from tunewright.ops.templates.template import Draft, Template, ceil_div, powers_of_two
 
 _LARGEST_BLOCK = 1024
@@ -31,9 +31,8 @@ class InjectiveTemplate(Template):
                 knobs.offer(Kind.SPLIT, f"block_{name}", sizes, 64)
             knobs.offer(Kind.REORDER, "tile_order", [["rows", "columns"], ["columns", "rows"]])
         elif axis:
-            knobs.offer(
-                Kind.SPLIT, "vectors", powers_of_two(min(8, ceil_div(axis.extent, lanes))), 2
-            )
+            counts = vector_counts(lanes, min(8, ceil_div(axis.extent, lanes)))
+            knobs.offer(Kind.SPLIT, "vectors", counts, 2)
         offer_threads(knobs, self._formula)
 
     def apply(self, draft: Draft, config: Config) -> None:

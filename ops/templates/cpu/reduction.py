@@ -6,7 +6,7 @@ from tunewright.compiler.cpu.target import CpuTarget
 from tunewright.compiler.graph import Formula
 from tunewright.compiler.ir.expr import Var
 from tunewright.compiler.knobs import Config, Kind, Knobs
-from tunewright.ops.templates.cpu.sweep import direction, offer_threads, share
+from tunewright.ops.templates.cpu.sweep import direction, offer_threads, share, vector_counts
 from tunewright.ops.templates.template import (
     Draft,
     Loops,
@@ -40,7 +40,8 @@ class ReductionTemplate(Template):
         axis = self._axes[role := knobs.choice("vectorize", self._axes, usual)]
         # Conditions on vectors wider than a register are packed and unpacked at every step.
         compares = bool(formula.reduction and formula.reduction.attr.member)
-        vectors = powers_of_two(min(8, ceil_div(axis.extent, lanes)))
+        most = min(8, ceil_div(axis.extent, lanes))
+        vectors = vector_counts(lanes, most) if role == "terms" else powers_of_two(most)
         knobs.offer(Kind.SPLIT, "vectors", vectors, 1 if compares else 4)
         pieces = formula.buffer.size
         if role == "outputs":

@@ -1,11 +1,18 @@
 """Chains such as softmax, run a few rows at a time so that a row stays in cache."""
 
 from tunewright.compiler.cpu.target import CpuTarget
-from tunewright.compiler.ir.expr import Op, walk
+from tunewright.compiler.ir.expr import Buffer, Op, walk
 from tunewright.compiler.knobs import Config, Kind, Knobs
 from tunewright.ops.templates.accesses import term_loads
 from tunewright.ops.templates.chains import Chain
-from tunewright.ops.templates.cpu.sweep import direction, in_blocks, offer_threads, sweep
+from tunewright.ops.templates.cpu.sweep import (
+    SMALLEST_PREFETCHED_BYTES,
+    direction,
+    in_blocks,
+    offer_threads,
+    sweep,
+    vector_counts,
+)
 from tunewright.ops.templates.template import Draft, Template, ceil_div, powers_of_two
 
 _USUAL_BLOCK_BYTES = 4096
@@ -21,8 +28,8 @@ class RowsTemplate(Template):
 
     def declare(self, knobs: Knobs) -> None:
         way, last = direction(self._root, self._target), self._rows[-1]
-        knobs.offer(Kind.SPLIT, "vectors", [1, 2, 4, 8], 4)
-        knobs.offer(Kind.SPLIT, "reduce_vectors", [1, 2, 4, 8], 4)
+        knobs.offer(Kind.SPLIT, "vectors", self._vector_counts(of_reductions=False), 4)
+        knobs.offer(Kind.SPLIT, "reduce_vectors", self._vector_counts(of_reductions=True), 4)
         if way.axis is last:
             sizes = powers_of_two(min(2 * last.extent - 1, 1024), way.lanes)
             knobs.offer(Kind.SPLIT, "block_rows", sizes, 4 * way.lanes)
@@ -37,7 +44,8 @@ class RowsTemplate(Template):
                 ceil_div(_USUAL_BLOCK_BYTES, row_bytes),
             )
             if self._streamed:
-                knobs.offer(Kind.CHOICE, "prefetch", [True, False])
+                leaves_cache = self._streamed[1].nbytes > self._target.caches[1]
+                knobs.offer(Kind.CHOICE, "prefetch", [True, False], leaves_cache)
         offer_threads(knobs, *self.members)
 
     def apply(self, draft: Draft, config: Config) -> None:
@@ -51,18 +59,22 @@ class RowsTemplate(Template):
             )
         if self._streamed and config.get("prefetch"):
             stage, tensor = self._streamed
-            draft[stage].prefetch(tensor, draft[stage].names[0])
+            draft[stage].prefetch(tensor.name, draft[stage].names[0])
         for producer in reversed(self._producers):
             draft[producer.name].compute_at(site)
 
-    def _find_streamed(self) -> tuple[str, str] | None:
+    def _vector_counts(self, of_reductions: bool) -> list[int]:
+        stages = [s for s in (*self._producers, self._root) if bool(s.reduction) == of_reductions]
+        return vector_counts(max((direction(s, self._target).lanes for s in stages), default=1))
+
+    def _find_streamed(self) -> tuple[str, Buffer] | None:
         """A stage so busy with arithmetic that it can fetch the next rows, and their tensor."""
         own = {member.outputs[0] for member in self.members}
         pairs = (
-            (producer.name, load.attr.name)
+            (producer.name, load.attr)
             for producer in self._producers
             for load in term_loads(producer)
-            if load.attr not in own and load.attr.nbytes > self._target.caches[1]
+            if load.attr not in own and load.attr.nbytes > SMALLEST_PREFETCHED_BYTES
             if any(e.op is Op.CALL and load.attr in e.buffers for e in walk(producer.body))
         )
-        return next(pairs, None)
+        return max(pairs, key=lambda pair: pair[1].nbytes, default=None)

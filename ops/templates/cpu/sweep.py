@@ -9,9 +9,13 @@ from tunewright.compiler.graph import Definition, Formula
 from tunewright.compiler.ir import build
 from tunewright.compiler.ir.expr import Expr, Var, certain_loads
 from tunewright.compiler.knobs import Knobs
+from tunewright.compiler.lowering.expand import MAX_LANES
 from tunewright.compiler.schedule.stage import Site
 from tunewright.ops.templates.accesses import stride, term_loads, widest_dtype
-from tunewright.ops.templates.template import Loops, ceil_div
+from tunewright.ops.templates.template import Loops, ceil_div, powers_of_two
+
+# Caches choose a knob's default and never its options, so that a config is legal on any machine.
+SMALLEST_PREFETCHED_BYTES = 2**18
 
 _PIECES_PER_THREAD = 16
 _WORK_PER_THREAD = 40_000  # operations that pay for waking one
@@ -120,6 +124,11 @@ def share(loops: Loops, outer: Sequence[str], threads: int) -> None:
         if (missing := ceil_div(missing, extent)) == 1:
             break
     loops.parallel(loops.fuse(chosen), threads)
+
+
+def vector_counts(lanes: int, most: int = 8) -> list[int]:
+    """How many vectors of that many lanes can be joined into one."""
+    return powers_of_two(min(most, MAX_LANES // lanes))
 
 
 def offer_threads(knobs: Knobs, *members: Definition) -> None:

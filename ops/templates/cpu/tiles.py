@@ -10,6 +10,7 @@ from tunewright.compiler.ir.expr import Var
 from tunewright.compiler.knobs import Config, Kind, Knobs
 from tunewright.compiler.schedule.stage import Site
 from tunewright.ops.templates.contraction import COLUMNS, ROWS, Digit, Product
+from tunewright.ops.templates.cpu.sweep import SMALLEST_PREFETCHED_BYTES
 from tunewright.ops.templates.template import Loops, ceil_div, even_blocks, powers_of_two
 
 SIDES = ["rows", "columns"]
@@ -143,7 +144,8 @@ def offer_blocks(knobs: Knobs, shape: Shape, target: CpuTarget, footprint: int =
 
 def offer_prefetch(knobs: Knobs, sizes: Sequence[int], target: CpuTarget) -> None:
     """`sizes` has, by side, the bytes of an operand that is packed whole."""
-    if "tile_order" in knobs.declared and (size := sizes[streamed_side(knobs)]) > target.caches[1]:
+    size = sizes[streamed_side(knobs)] if "tile_order" in knobs.declared else 0
+    if size > SMALLEST_PREFETCHED_BYTES:
         knobs.offer(Kind.CHOICE, "prefetch", [False, True], size > 4 * target.caches[1])
 
 

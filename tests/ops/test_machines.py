@@ -1,0 +1,67 @@
+"""The templates on machines of each kind, whichever this host is."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tunewright as tw
+from support.checking import run
+from support.machines import runnable_here
+from tunewright.compiler.ir.loops import LoopKind
+from tunewright.compiler.lowering.expand import MAX_LANES
+from tunewright.tuner.measuring.inputs import random_inputs
+from tunewright.tuner.measuring.reference import Reference
+
+WORKLOADS = [
+    "add(u8[37,1100], u8[37,1100])",
+    "transpose(i8[130,300])",
+    "max(i8[9,3000], axis=1)",
+    "sum(f32[300,70], axis=0)",
+    "subtract(u8[9,2000], min(u8[9,2000], axis=1, keepdims=True))",
+    "nn.softmax(f32[300,333])",
+    "nn.pool(u8[1,3,9,700], 3, 1, 1)",
+    "nn.dense(f32[29,300], const(f32[270,300]))",
+    "nn.dense(i8[29,70], const(i8[90,70]), out_dtype='int32')",
+    "nn.conv2d_nchw(f32[1,20,15,30], const(f32[70,20,3,3]), padding=1)",
+    "topk(u8[5,900], k=4)",
+]
+
+
+def configs(task, target, count):
+    space, generator = task.space(target), np.random.default_rng(0)
+    return [space.default, *(space.sample(generator) for _ in range(count))]
+
+
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_configs_compile_for_the_machine_and_are_right_at_its_widths(machine, workload):
+    task, here = tw.Task.parse(workload), runnable_here(machine)
+    assert machine.compile(task.schedule(configs(task, machine, 1)[1], machine)).code
+    inputs = random_inputs(task.graph)
+    reference = Reference(task.graph, inputs)
+    for config in configs(task, here, 1):
+        assert reference.fault(run(tw.build(task, here, config), inputs)) == "", config
+
+
+@pytest.mark.parametrize("workload", WORKLOADS[:7])
+def test_no_config_has_too_many_lanes(machine, workload):
+    task = tw.Task.parse(workload)
+    lanes = {
+        stage.extents()[loop.name]
+        for config in configs(task, machine, 60)
+        for stage in task.schedule(config, machine).stages.values()
+        for loop in stage.loops
+        if loop.kind is LoopKind.VECTOR
+    }
+    assert 1 < max(lanes) <= MAX_LANES
+
+
+@pytest.mark.parametrize(
+    "workload", ["nn.dense(f32[64,512], const(f32[400,512]))", "nn.softmax(f32[400,512])"]
+)
+def test_caches_choose_defaults_and_never_which_configs_are_legal(machine, workload):
+    task = tw.Task.parse(workload)
+    small, large = (replace(machine, caches=(2**15, size, 2**25)) for size in (2**17, 2**22))
+    assert all(config in task.space(large) for config in configs(task, small, 40))
+    assert all(config in task.space(small) for config in configs(task, large, 40))
+    assert [task.space(each).default["prefetch"] for each in (small, large)] == [True, False]
