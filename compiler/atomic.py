@@ -1,6 +1,7 @@
 """Writing a file so that a reader, or a crash, sees either the old one or the new."""
 
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -13,4 +14,6 @@ def replace_atomically(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
         draft.replace(target)

@@ -32,8 +32,6 @@ def pool(
     image = ImageLayout.of(data, layout)
     sizes = arguments.integers(kernel, "kernel", 2, 1)
     windows = slides(image.extents, sizes, stride, padding, kernel="kernel")
-    if any(max(slide.before, slide.after) >= slide.size for slide in windows):
-        raise InputError(f"padding {padding} must be less than kernel {sizes}")
     return pool_windows(data, image.spatial, windows, pool_type, ceil_mode, count_include_pad)
 
 

@@ -53,7 +53,6 @@ MISTAKES = {
     f"nn.conv2d_nchw({IMAGE}, {FILTER}, padding=[1,2,3])": "padding",
     f"nn.conv2d_nchw({IMAGE}, {FILTER}, dilation=9)": "weight spans",
     "nn.conv3d_transpose_ncdhw(f32[1,2,3,3,3], f32[2,2,2,2,2], output_padding=1)": "output_padding",
-    f"nn.pool({IMAGE}, 2, padding=2)": "padding",
     f"nn.pool({IMAGE}, 2, pool_type='mean')": "pool_type",
     f"nn.global_pool({IMAGE}, 'max', 'NCHW8c')": "data must have 5",
     f"nn.scale_shift_nchw({IMAGE}, f32[8], f32[4])": "scale",

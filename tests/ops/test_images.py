@@ -69,6 +69,14 @@ def test_averages_do_not_overflow(target, dtype):
         )
 
 
+def test_a_pool_with_padding_as_large_as_its_kernel(target):
+    x = random_array((1, 2, 5, 6))
+    views = [view for _, view in references.shifted_views(x, (2, 2), 1, 3, 1, -np.inf)]
+    check(target, np.max(views, 0), nn.pool, x, 2, 1, 3)
+    mean = np.mean(np.nan_to_num(views, neginf=0), 0)
+    check(target, mean, nn.pool, x, 2, 1, 3, "avg", rounds=True)
+
+
 def test_pools_in_other_dimensions(target):
     x = random_array((1, 2, 5, 6, 7))
     views = [view for _, view in references.shifted_views(x, (2, 2, 3), 1, 1, (1, 2, 2), -np.inf)]

@@ -28,6 +28,11 @@ _START = b'{"version":'
 _OUR_START = _START + b'%d,"workload":' % VERSION  # shows a log whose only line is torn
 # As Python's json writes them.
 _NOT_A_NUMBER = re.compile(rb'(?<=":)\s*(NaN|-?Infinity)(?=\s*[,}])')
+_TVM_RECORDS = {  # by how a line begins
+    "AutoTVM": rb'\s*\{\s*"(i|input)"\s*:\s*\[\s*"',
+    "auto-scheduler": rb'\s*\{\s*"i"\s*:\s*\[\s*\[',
+    "MetaSchedule": rb"\s*\[\s*\d+\s*,\s*\[\s*\[\s*\[",
+}
 
 _decoder = msgspec.json.Decoder(Record, strict=False)  # some tools rewrite 1 as 1.0
 _encoder = msgspec.json.Encoder()
@@ -55,6 +60,8 @@ def read_log(path: PathLike) -> Iterator[Record]:
         try:
             records = [_decoder.decode(line)]
         except (ValueError, RecursionError):
+            if not is_log:
+                _refuse_tvm(line, path)
             records, problem = _salvaged(line, f"{path}:{number}")
             is_log |= len(torn := line.strip()[: len(_OUR_START)]) > 1 and _OUR_START.startswith(
                 torn
@@ -118,6 +125,15 @@ def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
         raise MissingLogError(f"the log {path} does not exist") from None
     except OSError as error:
         raise InputError(f"cannot read the log {path}: {error.strerror}") from None
+
+
+def _refuse_tvm(line: bytes, path: PathLike) -> None:
+    for tuner, pattern in _TVM_RECORDS.items():
+        if re.match(pattern, line.removeprefix(_BYTE_ORDER_MARK)):
+            raise InputError(
+                f"{path} is a log of TVM's {tuner}, not a tunewright log. Its configs are for "
+                "TVM's schedules; tune its workloads again with `tunewright tune`"
+            )
 
 
 def _salvaged(line: bytes, place: str) -> tuple[list[Record], str]:
