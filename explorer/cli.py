@@ -88,7 +88,7 @@ def explore(
     from tunewright.explorer.commands import explore as command
 
     _import(imports)
-    raise typer.Exit(command.run(workload, log, target or "cpu"))
+    raise typer.Exit(command.run(workload, log, target or "cpu", imports or []))
 
 
 @app.command()
@@ -127,6 +127,15 @@ def check(
 
     _import(imports)
     raise typer.Exit(command.run(logs, tolerance, json))
+
+
+@app.command()
+def refresh(logs: Logs, imports: Imports = None, json: Json = False) -> None:
+    """Time the leaders again where their code has changed, and append the results."""
+    from tunewright.explorer.commands import refresh as command
+
+    _import(imports)
+    raise typer.Exit(command.run(logs, json))
 
 
 @app.command()
@@ -186,7 +195,6 @@ def main() -> None:
 
 
 def _import(files: list[Path] | None) -> None:
-    from tunewright.explorer.commands.operators import import_operators
+    from tunewright.explorer.imports import import_files
 
-    for file in files or ():
-        import_operators(file)
+    import_files(files or [])

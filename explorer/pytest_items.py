@@ -8,6 +8,7 @@ import pytest
 
 from tunewright.compiler.errors import InputError
 from tunewright.explorer.commands.check import share
+from tunewright.explorer.imports import import_files
 from tunewright.explorer.literal import literal
 from tunewright.tuner.logs.best import Standings
 from tunewright.tuner.logs.record import Record
@@ -17,6 +18,7 @@ from tunewright.tuner.regression import Checker, Verdict
 def collect(session: pytest.Session, logs: list[Path]) -> Iterator[pytest.Item]:
     config = session.config
     try:
+        import_files(config.getoption("tuned_import"))
         checker = Checker(
             share(config.getoption("tuned_tolerance")) if config.getoption("tuned_timing") else None
         )
@@ -54,6 +56,9 @@ class _Workload(pytest.Item):
             pytest.skip(literal(finding.detail))
         if finding.verdict.is_failure:
             pytest.fail(literal(f"{finding.verdict}: {finding.detail}"), pytrace=False)
+        if finding.detail:
+            advice = "" if self._record.is_defined_here else "; give its file with --tuned-import"
+            self.user_properties.append(("tunewright", literal(finding.detail + advice)))
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name

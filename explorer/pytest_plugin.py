@@ -15,6 +15,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="test the best records of a log, or of each log in a folder",
     )
     group.addoption(
+        "--tuned-import",
+        action="append",
+        type=Path,
+        default=[],
+        metavar="FILE.py",
+        help="run a file, and test its operators as they are now",
+    )
+    group.addoption(
         "--tuned-timing", action="store_true", help="also fail a kernel that has become slower"
     )
     group.addoption(
@@ -28,3 +36,15 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
         from tunewright.explorer.pytest_items import collect
 
         items.extend(collect(session, logs))
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    remarks = [
+        f"{report.head_line}: {remark}"
+        for report in terminalreporter.stats.get("passed", ())
+        for name, remark in report.user_properties
+        if name == "tunewright"
+    ]
+    if remarks:
+        terminalreporter.section("tunewright")
+        terminalreporter.line("\n".join(remarks))

@@ -57,3 +57,10 @@ def settings(config: Mapping[str, Any]) -> str:
         ", ".join(f"{literal(name)}={setting(value)}" for name, value in config.items())
         or "no knobs"
     )
+
+
+def changes(knobs: Mapping[str, tuple[Any, Any]]) -> str:
+    """From each knob's value before and after."""
+    return ", ".join(
+        f"{name}: {setting(before)} → {setting(after)}" for name, (before, after) in knobs.items()
+    )

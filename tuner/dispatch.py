@@ -8,21 +8,23 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from tunewright.compiler.caching import cached_property
-from tunewright.compiler.errors import ArgumentTypeError
+from tunewright.compiler.errors import ArgumentTypeError, InputError
 from tunewright.compiler.kernel import Kernel
 from tunewright.compiler.knobs import Config
 from tunewright.compiler.saved import Provenance
 from tunewright.compiler.schedule import Schedule
 from tunewright.compiler.signature import Signature
-from tunewright.compiler.target import Target
+from tunewright.compiler.target import Binary, Target
 from tunewright.compiler.targets import as_target
 from tunewright.tuner.logs.best import Standings
 from tunewright.tuner.logs.files import PathLike
 from tunewright.tuner.logs.record import Record
+from tunewright.tuner.measuring.messages import Recipe, code_digest
 from tunewright.tuner.nearest import nearest_config
 from tunewright.tuner.task import Task, as_task
 
@@ -74,56 +76,82 @@ def build(
             raise ArgumentTypeError("a schedule has no knobs, so it takes no config")
         return Kernel(device, Signature.of(task.graph), device.compile(task))
     task = as_task(task)
-    provenance = choose(task, device, config)
-    return Kernel(
-        device,
-        task.signature,
-        device.compile(task.plan(device).schedule(provenance.config)),
-        provenance,
-    )
+    provenance, binary = choose(task, device, config)
+    return Kernel(device, task.signature, binary, provenance)
 
 
-def choose(task: Task, target: Target, config: Config | None = None) -> Provenance:
-    space = task.space(target)
+class Choice(NamedTuple):
+    provenance: Provenance
+    binary: Binary
+
+
+def choose(task: Task, target: Target, config: Config | None = None) -> Choice:
+    """A record that cannot be used is passed over, whatever is wrong with it."""
     if config is not None:
-        return Provenance("given", space.checked(config), "the config was given")
+        given = task.space(target).checked(config)
+        return _compiled(task, target, Provenance("given", given, "the config was given"))
+    default = task.space(target).default
     shelves = _shelves()
+    notes = []
     for shelf in shelves:
-        if record := shelf.standings.best(task.hash, target.device):
-            if record.config in space:
-                return Provenance(
-                    "tuned",
-                    space.nearest(record.config),
-                    f"the best record of {shelf.name}: {_cited(record)}",
-                )
-            changed = f"{shelf.name} has a record of this task, but its knobs have changed since"
-        elif record := next(
-            (r for r in shelf.standings.winners() if _is_outdated(r, task, target)), None
-        ):
-            changed = (
-                f"{shelf.name} has a record of this workload, but its definition has changed since"
-            )
-        else:
-            continue
-        if shelf.is_strict:
-            return Provenance(
-                "default", space.default, f"{changed}, and strict=True adapts nothing"
-            )
-        return Provenance(
-            "nearest", space.nearest(record.config), f"{changed}; adapted from {_cited(record)}"
+        record = shelf.standings.best(task, target.device) or _of_earlier_formula(
+            shelf, task, target
         )
-    missing = f"no log has a record of this task on {target.device}"
+        if record is None:
+            continue
+        try:
+            return _from_record(task, target, record, shelf)
+        except Exception as error:  # a user's template may raise anything for a config
+            notes.append(f"the record of {shelf.name} is passed over ({error})")
+    notes = notes or [f"no log has a record of this task on {target.device}"]
     if shelves[-1].is_strict:
-        return Provenance("default", space.default, f"{missing}, and strict=True adapts nothing")
+        notes.append("strict=True adapts nothing")
+    else:
+        try:
+            return _from_similar(task, target, notes)
+        except Exception as error:
+            notes.append(f"the config adapted from similar tasks is passed over ({error})")
+    return _compiled(task, target, Provenance("default", default, "; ".join(notes)))
+
+
+def timed_code(task: Task, target: Target, config: Config) -> Binary:
+    """Compiled by the same way as in a worker, so that it is the very code that was checked."""
+    return target.compile(Recipe.of(task.schedule(config, target)).schedule())
+
+
+def _from_record(task: Task, target: Target, record: Record, shelf: Shelf) -> Choice:
+    space = task.space(target)
+    config = space.completed(record.config)
+    if config is not None and record.is_of(task):
+        binary = timed_code(task, target, config)
+        explanation = f"the best record of {shelf.name}: {_cited(record)}"
+        if caveat := record.caveat(code_digest(binary)):
+            explanation += f"; {caveat}"
+        return Choice(Provenance("tuned", config, explanation), binary)
+    change = "its knobs have changed" if record.is_of(task) else "its definition has changed"
+    if shelf.is_strict:
+        raise InputError(change)
+    explanation = (
+        f"{shelf.name} has a record of this workload, but {change} since; "
+        f"adapted from {_cited(record)}"
+    )
+    return _compiled(task, target, Provenance("nearest", space.nearest(record.config), explanation))
+
+
+def _from_similar(task: Task, target: Target, notes: list[str]) -> Choice:
     config, used, weighed = nearest_config(task, target, known_winners())
     if used:
-        return Provenance(
-            "nearest", config, f"{missing}; adapted from {' and '.join(map(_cited, used))}"
-        )
-    reason = f"the model expects none of {weighed} adapted records to beat the default"
-    return Provenance(
-        "default", config, f"{missing}, and {reason if weighed else 'none is like it'}"
-    )
+        reason = f"adapted from {' and '.join(map(_cited, used))}"
+    elif weighed:
+        reason = f"the model expects none of {weighed} adapted records to beat the default"
+    else:
+        reason = "none is like it"
+    origin = "nearest" if used else "default"
+    return _compiled(task, target, Provenance(origin, config, "; ".join([*notes, reason])))
+
+
+def _compiled(task: Task, target: Target, provenance: Provenance) -> Choice:
+    return Choice(provenance, target.compile(task.plan(target).schedule(provenance.config)))
 
 
 def applied_digests() -> tuple[bytes, ...]:
@@ -153,13 +181,13 @@ def _shelves() -> list[Shelf]:
     return [*shelves, _shipped()]
 
 
-def _is_outdated(record: Record, task: Task, target: Target) -> bool:
-    # Lambdas all have one name, so their text says nothing of what they are.
-    return (
-        record.workload == str(task)
-        and record.target == target.device
-        and "<lambda>" not in record.workload
-    )
+def _of_earlier_formula(shelf: Shelf, task: Task, target: Target) -> Record | None:
+    """The latest winner of a user's operator of this name, before it was edited."""
+    if "<lambda>" in str(task):  # they all have one name, so their text says nothing
+        return None
+    winners = shelf.standings.winners()
+    alike = (r for r in winners if r.workload == str(task) and r.target == target.device)
+    return max(alike, key=lambda record: record.date, default=None)
 
 
 def _cited(record: Record) -> str:

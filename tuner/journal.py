@@ -8,7 +8,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
-from tunewright.compiler.knobs import Config
+import msgspec
+
+from tunewright.compiler.knobs import Config, agrees
 from tunewright.compiler.target import Target
 from tunewright.tuner.logs import files
 from tunewright.tuner.logs.best import Standings
@@ -26,19 +28,27 @@ class Archive:
         self.path = Path(path)
         self.run = uuid.uuid4().hex[:12]
         self.standings = Standings()
-        self.trials: dict[str, list[Record]] = {task.hash: [] for task in tasks}
+        self.trials: dict[Task, list[Record]] = {task: [] for task in tasks}
         self.others: deque[Record] = deque(maxlen=_MOST_TRIALS_OF_OTHERS)
+        self._owners: dict[tuple[str, str], Task | None] = {}
         device = target.device
         for record in files.read_log(path) if self.path.exists() else ():
             self.standings.add(record)
             if record.target == device:
-                self.trials.get(record.task, self.others).append(record)
+                self._file(record)
 
     def add(self, records: Sequence[Record]) -> None:
         files.append(self.path, records)
         for record in records:
             self.standings.add(record)
-            self.trials.setdefault(record.task, []).append(record)
+            self._file(record)
+
+    def _file(self, record: Record) -> None:
+        kind = record.workload, record.task
+        if kind not in self._owners:
+            self._owners[kind] = next((task for task in self.trials if record.is_of(task)), None)
+        owner = self._owners[kind]
+        (self.others if owner is None else self.trials[owner]).append(record)
 
 
 class Journal:
@@ -49,21 +59,28 @@ class Journal:
         self.cache = cache
         self.space = task.space(target)
         self.default = self.space.default
-        self.records = [
-            r
-            for r in archive.trials.get(task.hash, ())
-            if r.cache == cache and r.config in self.space
-        ]
+        earlier = (self._completed(r) for r in archive.trials[task] if r.cache == cache)
+        self.records = [record for record in earlier if record]
 
     @property
     def winner(self) -> Record | None:
         """The record that a build would use."""
-        best = self.archive.standings.best(self.task.hash, self.target.device)
-        return best if best and best.config in self.space else None
+        best = self.archive.standings.best(self.task, self.target.device)
+        return best and self._completed(best)
 
-    def fastest(self) -> list[Record]:
-        """One for each sound config: its latest."""
-        latest = {config_key(record.config): record for record in self.records}
+    def winner_within(self, fixed: Config) -> Record | None:
+        """The best record that keeps to these locked knobs. A later final round comes first."""
+        winner = self.winner
+        if winner is None or agrees(winner.config, fixed):
+            return winner
+        allowed = self.fastest(fixed)
+        latest = max((r.date for r in allowed if r.phase == "final"), default=None)
+        return next((r for r in allowed if latest in (None, r.date)), None)
+
+    def fastest(self, fixed: Config | None = None) -> list[Record]:
+        """One for each sound config that keeps to the locked knobs: its latest."""
+        allowed = (record for record in self.records if agrees(record.config, fixed or {}))
+        latest = {config_key(record.config): record for record in allowed}
         wrong = {config_key(record.config) for record in self.records if record.status == "wrong"}
         sound = (
             record for key, record in latest.items() if key not in wrong and record.time < math.inf
@@ -78,7 +95,7 @@ class Journal:
     def log_round(self, configs: Sequence[Config], result: Round) -> list[Record]:
         # The latest round decides, even if another machine's clock ran ahead of this one.
         date = datetime.now(UTC)
-        if earlier := self.archive.standings.best(self.task.hash, self.target.device):
+        if earlier := self.archive.standings.best(self.task, self.target.device):
             date = max(date, earlier.date + timedelta(microseconds=1))
         records = [
             self._record(config, outcome, "final", date)
@@ -87,6 +104,10 @@ class Journal:
         for record in records:
             record.calibration = {name: _rounded(time) for name, time in result.calibration.items()}
         return self._log(records)
+
+    def _completed(self, record: Record) -> Record | None:
+        config = self.space.completed(record.config)
+        return None if config is None else msgspec.structs.replace(record, config=config)
 
     def _log(self, records: list[Record]) -> list[Record]:
         self.archive.add(records)
@@ -109,6 +130,7 @@ class Journal:
             config=dict(config),
             status=outcome.status,
             seconds=outcome.seconds and _rounded(outcome.seconds),
+            code=outcome.code,
             spread=outcome.spread and round(outcome.spread, 4),
             pace=outcome.pace and round(outcome.pace, 3),
             run=self.archive.run,

@@ -92,7 +92,7 @@ def _parts(config: Config) -> Iterator[dict[str, object]]:
 
 def _distance(task: Task, record: Record) -> float:
     """From the texts alone, since parsing every record's workload would slow each build."""
-    if record.task == task.hash:
+    if record.task == task.hash or record.workload == str(task):
         return 0.0
     texts = str(task), record.workload
     ours, theirs = (

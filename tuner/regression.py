@@ -19,6 +19,7 @@ from tunewright.tuner.task import Task
 from tunewright.tuner.tuning import job_for
 
 DEFAULT_TOLERANCE = 0.25
+ONLY_AS_LOGGED = "checked only against its logged graph"
 
 _ATTEMPTS = (0.15, 0.5, 1.0)  # in seconds; unless one is well within the limit, the middle decides
 _BUSY = 0.1
@@ -62,10 +63,8 @@ class Checker:
         if not (target := target_for(record.target)):
             return Finding(record, Verdict.OTHER_DEVICE, f"tuned on {record.target}")
         try:
-            task = record.current_task()
+            task = record.unchanged_task()
             schedule = task.schedule(record.config, target)
-            if missing := task.space(target).checked(record.config).keys() - record.config.keys():
-                raise InputError(f"the knob {min(missing)} is new")
         except InputError as error:
             return Finding(record, Verdict.STALE, str(error))
         if record.target not in self._measurers:
@@ -79,7 +78,7 @@ class Checker:
             if outcome.seconds is None:
                 detail = f"{outcome.status}: {outcome.detail}".removeprefix("wrong: ")
                 return Finding(record, Verdict.WRONG, detail)
-            detail = "the machine was busy" * (result.busy > _BUSY)
+            detail = _remarks(record, outcome.code, result.busy)
             allowed = allowance(record, _streamed_bytes(task, target), result)
             findings.append(found := Finding(record, Verdict.OK, detail, outcome.seconds, allowed))
             if self._tolerance is None or found.slowdown <= 1 + self._tolerance / 2:
@@ -99,6 +98,15 @@ class Checker:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _remarks(record: Record, code: str, busy: float) -> str:
+    remarks = [
+        "" if record.is_defined_here else ONLY_AS_LOGGED,
+        record.caveat(code),
+        "the machine was busy" if busy > _BUSY else "",
+    ]
+    return "; ".join(filter(None, remarks))
 
 
 def allowance(record: Record, streamed_bytes: int, now: Round) -> float:

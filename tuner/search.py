@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from tunewright.compiler.errors import InputError
 from tunewright.compiler.knobs import Config
 from tunewright.tuner.dispatch import known_winners
+from tunewright.tuner.final_round import contenders, final_round
 from tunewright.tuner.journal import Journal
 from tunewright.tuner.logs.record import Record, config_key
 from tunewright.tuner.measuring.measurer import Candidate, Measurer
@@ -20,8 +21,6 @@ from tunewright.tuner.nearest import adaptations
 from tunewright.tuner.strategies import strategy_named
 from tunewright.tuner.strategies.strategy import Brief
 
-_NEWCOMERS = 6
-_CONTENDING = 1.3  # times the fastest
 _BUSY = 0.15  # of the CPUs
 
 
@@ -53,7 +52,8 @@ class Search:
         watcher: Callable[["Search", Record | None], None] = lambda *_: None,
     ) -> None:
         self.journal, self.task = journal, journal.task
-        self.best = min((record.time for record in journal.fastest()), default=math.inf)
+        self.fixed = fixed = fixed or {}
+        self.best = min((record.time for record in journal.fastest(fixed)), default=math.inf)
         self.history: list[tuple[float, float]] = []  # when each new trial ended, and its seconds
         self.failures: Counter[str] = Counter()
         self.by_worker: dict[str, Counter[str]] = {}
@@ -69,12 +69,11 @@ class Search:
             for prefix in journal.space.prefixes
             for adapted in adaptations(self.task, journal.target, winners, journal.default, prefix)
         ]
-        others = [
-            r for key, trials in archive.trials.items() if key != self.task.hash for r in trials
-        ]
+        hints = [journal.space.nearest({**hint, **fixed}) for hint in hints] if fixed else hints
+        others = [r for task, trials in archive.trials.items() if task != self.task for r in trials]
         generator = np.random.default_rng([seed, len(journal.records)])
         brief = Brief(
-            self._plan, journal.target, generator, fixed or {}, hints, [*archive.others, *others]
+            self._plan, journal.target, generator, fixed, hints, [*archive.others, *others]
         )
         self._strategy = strategy_named(strategy)(brief)
         for record in {
@@ -137,18 +136,19 @@ class Search:
 
     def finish(self, seconds: float) -> None:
         """The final round, whose times decide."""
-        trials = sorted(self.journal.fastest(), key=lambda record: record.steady_time)
-        fastest = [r.config for r in trials if r.steady_time <= _CONTENDING * trials[0].steady_time]
-        if fastest:
+        if newcomers := contenders(self.journal, self.fixed):
             self._watcher(self, None)
             busy = final_round(
-                self.journal, self._measurer, self._job, fastest[:_NEWCOMERS], seconds
+                self.journal, self._measurer, self._job, newcomers, seconds, self.fixed
             )
             self.is_noisy = busy > _BUSY
 
     def result(self, is_interrupted: bool = False) -> Result | None:
         """None if no trial succeeded."""
-        best = next(iter(self.journal.fastest()), None) if is_interrupted else self.journal.winner
+        if is_interrupted:
+            best = next(iter(self.journal.fastest(self.fixed)), None)
+        else:
+            best = self.journal.winner_within(self.fixed)
         if best is None:
             return None
         config, stopped = (
@@ -166,11 +166,8 @@ class Search:
         )
 
     def _first(self) -> list[Config]:
-        """The default, alone, so that the first result comes soon."""
-        if (key := config_key(self.journal.default)) in self._strategy.taken:
-            return []
-        self._strategy.taken.add(key)
-        return [self.journal.default]
+        """The default under the locks, alone, so that the first result comes soon."""
+        return self._strategy.claim([self.journal.space.nearest(self.fixed)], 1)
 
     def _submit(self, config: Config) -> None:
         try:
@@ -194,24 +191,3 @@ class Search:
         if outcome.worker:
             self.by_worker.setdefault(outcome.worker, Counter())[outcome.status] += 1
         self._watcher(self, record)
-
-
-def final_round(
-    journal: Journal, measurer: Measurer, job: Job, newcomers: Sequence[Config], seconds: float
-) -> float:
-    """Time them in turns with the default and the last winner. Returns how busy the machine was."""
-    plan, sound = (
-        journal.task.plan(journal.target),
-        {config_key(r.config): r.time for r in journal.fastest()},
-    )
-    failed = {config_key(record.config) for record in journal.records} - sound.keys()
-    entrants = [journal.default, *([journal.winner.config] if journal.winner else []), *newcomers]
-    configs = [
-        config for key, config in {config_key(c): c for c in entrants}.items() if key not in failed
-    ]
-    slowest = max(sound.get(config_key(config), math.inf) for config in configs)
-    result = measurer.compare(
-        job, [Candidate(c, Recipe.of(plan.schedule(c))) for c in configs], seconds, slowest
-    )
-    journal.log_round(configs, result)
-    return result.busy

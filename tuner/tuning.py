@@ -88,8 +88,7 @@ class Tuning:
                 for task in self._weights
             }
             target = measurer.target
-            for task in jobs:
-                task.space(target).checked(options.fixed)
+            fixed = {task: _locks(task, target, options.fixed) for task in jobs}
             self.archive = Archive(options.log or default_log(target.device), jobs, target)
 
             def begin(task: Task) -> Search:
@@ -100,7 +99,7 @@ class Tuning:
                     jobs[task],
                     options.strategy,
                     options.seed,
-                    options.fixed,
+                    fixed[task],
                     self._watcher,
                 )
                 return self.searches.setdefault(task, search)
@@ -224,6 +223,12 @@ def job_for(
     for parameter, array in zip(signature.inputs, arrays):
         parameter.check(array.dtype, array.shape)
     return Job(uuid.uuid4().hex, task.document, arrays, seed, cache)
+
+
+def _locks(task: Task, target: Target, fixed: Config) -> Config:
+    """The knobs' own values for those given: a list for a tuple, 1 for 1.0."""
+    config = task.space(target).checked(fixed)
+    return {name: config[name] for name in fixed}
 
 
 def _final_seconds(budget: float) -> float:

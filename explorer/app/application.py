@@ -1,5 +1,6 @@
 """The explorer: a picker of workloads, and a workbench for the one that is open."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from textual import events
@@ -8,7 +9,9 @@ from textual.app import App
 from tunewright.compiler.target import Target
 from tunewright.explorer.app.picker import Picker
 from tunewright.explorer.app.workbench import Workbench
+from tunewright.explorer.imports import import_files
 from tunewright.tuner.journal import Archive, Journal
+from tunewright.tuner.logs.record import Record
 from tunewright.tuner.task import Task
 
 
@@ -16,11 +19,15 @@ class Explorer(App[None]):
     CSS_PATH = "explorer.tcss"
     ENABLE_COMMAND_PALETTE = False
 
-    def __init__(self, task: Task | None, log: Path, target: Target) -> None:
+    def __init__(
+        self, task: Task | None, log: Path, target: Target, imports: Sequence[Path] = ()
+    ) -> None:
         """Whatever is wrong with the task or the log is raised here, before the screen is taken."""
         super().__init__()
         self.animation_level = "none"
-        self._log_path, self._target = log, target
+        self._log_path = log
+        self._target = target
+        self._imports = imports
         self._archive = Archive(log, [task] if task else [], target)
         self.workbench = Workbench(Journal(self._archive, task, target)) if task else None
 
@@ -44,7 +51,7 @@ class Explorer(App[None]):
         self.push_screen(self._picker())
 
     def _picker(self) -> Picker:
-        logged = {standing.sample.task: standing.sample for standing in self._archive.standings}
+        logged = {_label(standing.sample): standing.sample for standing in self._archive.standings}
         return Picker(list(logged.values()), self._open, self._leave_picker)
 
     def _leave_picker(self) -> None:
@@ -53,7 +60,9 @@ class Explorer(App[None]):
         else:
             self.exit()
 
-    def _open(self, task: Task) -> None:
+    def _open(self, define: Callable[[], Task]) -> None:
+        import_files(self._imports)  # they may have been edited since
+        task = define()
         archive = Archive(self._log_path, [task], self._target)
         opened = Workbench(Journal(archive, task, self._target))
         if self.workbench:
@@ -61,3 +70,8 @@ class Explorer(App[None]):
             self.pop_screen()
         self._archive, self.workbench = archive, opened
         self.switch_screen(opened)
+
+
+def _label(record: Record) -> str:
+    """An operator that is defined here is offered once, however often it was edited."""
+    return record.workload if record.is_defined_here else record.key

@@ -9,13 +9,14 @@ from contextlib import suppress
 from tunewright.compiler.errors import InputError
 from tunewright.compiler.knobs import Config
 from tunewright.tuner.errors import TuningError
+from tunewright.tuner.final_round import final_round
 from tunewright.tuner.journal import Journal
 from tunewright.tuner.logs.record import Record, config_key
 from tunewright.tuner.measuring.local import LocalMeasurer
 from tunewright.tuner.measuring.measurer import Candidate
 from tunewright.tuner.measuring.messages import Outcome, Recipe
 from tunewright.tuner.measuring.worker import WorkerLost
-from tunewright.tuner.search import Budget, Search, final_round
+from tunewright.tuner.search import Budget, Search
 from tunewright.tuner.tuning import job_for
 
 _SETTLE_SECONDS = 0.06  # longer than a held key takes to repeat
@@ -179,7 +180,7 @@ class Lab:
             self.search, self.search_ending = None, search.stopped or "paused"
         elif self._promising:
             newcomers, self._promising = self._promising[-5:], []
-            final_round(self.journal, self._measurer, self._job, newcomers, _FINAL_SECONDS)
+            final_round(self.journal, self._measurer, self._job, newcomers, _FINAL_SECONDS, {})
         else:
             return False
         return True

@@ -36,7 +36,10 @@ class Picker(Screen[None]):
     ]
 
     def __init__(
-        self, logged: Sequence[Record], open_task: Callable[[Task], None], leave: Callable[[], None]
+        self,
+        logged: Sequence[Record],
+        open_task: Callable[[Callable[[], Task]], None],
+        leave: Callable[[], None],
     ) -> None:
         super().__init__()
         self._logged, self._open, self._leave = logged, open_task, leave
@@ -73,7 +76,8 @@ class Picker(Screen[None]):
         self._leave()
 
     def _choices(self) -> Iterator[tuple[str, str, Record | None]]:
-        yield from (("log", record.workload, record) for record in self._logged)
+        for record in self._logged:
+            yield "log" if record.is_defined_here else "as logged", record.workload, record
         yield from (("example", workload, None) for workload in EXAMPLES)
         yield from (
             ("operator", name + registry.signature_text(f), None)
@@ -87,7 +91,7 @@ class Picker(Screen[None]):
             if typed.partition("(")[0] + "(" * ("(" in typed) in choice[1]
         ]
         prompts = (
-            Text.assemble((f"{kind:9}", "dim"), literal(text)) for kind, text, _ in self._offered
+            Text.assemble((f"{kind:10}", "dim"), literal(text)) for kind, text, _ in self._offered
         )
         self.query_one(OptionList).clear_options().add_options(prompts)
 
@@ -104,6 +108,6 @@ class Picker(Screen[None]):
 
     def _attempt(self, task: Callable[[], Task]) -> None:
         try:
-            self._open(task())
+            self._open(task)
         except InputError as error:
             self.query_one("#hint", Static).update(Text(literal(error), "bold red"))

@@ -73,6 +73,7 @@ class Sitting:
         )
 
     def go(self, config: Config) -> None:
+        self._check_locks(config)
         if config != self.config:
             self._past.append(self.config)
             self.config, self._future = self.space.nearest(config), []
@@ -81,6 +82,7 @@ class Sitting:
         source, destination = (self._past, self._future) if is_back else (self._future, self._past)
         if not source:
             raise InputError(f"there is nothing to {'undo' if is_back else 'redo'}")
+        self._check_locks(source[-1])
         destination.append(self.config)
         self.config = source.pop()
 
@@ -91,9 +93,10 @@ class Sitting:
             for name, new in after.items()
             if name != knob.name and before.get(name, new) != new
         }
-        if stuck := sorted(
-            name for name in self.locked & before.keys() if after.get(name) != before[name]
-        ):
-            raise InputError(f"that would change {stuck[0]}, which is locked")
         self.go(after)
         return f"to stay legal: {words.settings(followers)}" if followers else ""
+
+    def _check_locks(self, config: Config) -> None:
+        for name, value in self.fixed.items():
+            if config.get(name) != value:
+                raise InputError(f"that would change {name}, which is locked")

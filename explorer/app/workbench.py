@@ -153,11 +153,14 @@ class Workbench(Screen[None]):
         self._do(lambda: self.sitting.travel(is_back))
 
     def action_default(self) -> None:
-        self._go(self.sitting.journal.default)
+        self._go(self.sitting.space.nearest(self.sitting.fixed))
 
     def action_best(self) -> None:
-        journal = self.sitting.journal
-        best = next(iter(journal.fastest()), None) if self.lab.search else journal.winner
+        journal, fixed = self.sitting.journal, self.sitting.fixed
+        if self.lab.search:
+            best = next(iter(journal.fastest(fixed)), None)
+        else:
+            best = journal.winner_within(fixed)
         self._go(best.config if best else self.sitting.config)
 
     def action_lock(self) -> None:

@@ -9,12 +9,12 @@ from tunewright.tuner.logs.files import default_log
 from tunewright.tuner.task import Task
 
 
-def run(workload: str | None, log: Path | None, target_name: str) -> int:
+def run(workload: str | None, log: Path | None, target_name: str, imports: list[Path]) -> int:
     task, target = Task.parse(workload) if workload else None, as_target(target_name)
     target.check_runnable()
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError("explore needs a terminal; without one, use `tunewright tune`")
     from tunewright.explorer.app.application import Explorer
 
-    (app := Explorer(task, log or default_log(target.device), target)).run()
+    (app := Explorer(task, log or default_log(target.device), target, imports)).run()
     return app.return_code or 0

@@ -62,10 +62,7 @@ def diff(old: Path, new: Path, as_json: bool) -> None:
                 speedup=speedup,
                 knobs=change.knobs,
             )
-        turned = (
-            f"{name}: {' → '.join(map(words.setting, pair))}" for name, pair in change.knobs.items()
-        )
-        remark = ", ".join(turned) or (
+        remark = words.changes(change.knobs) or (
             "same config" if speedup else "added" if after else "removed"
         )
         rows.append(

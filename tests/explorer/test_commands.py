@@ -114,8 +114,9 @@ def test_best_shows_and_merges(tmp_path, log):
     assert all(text in shown for text in ("4.00x", "unroll=1", r"[bold]another\x1b[2J"))
     merged = out.read_bytes()
     assert sorted(r.seconds for r in read_log(out)) == [1e-6, 1e-6, 2e-6, 4e-6]
+    out.chmod(0o600)
     tunewright("best", other, log, out, "--out", out)
-    assert out.read_bytes() == merged
+    assert (out.read_bytes(), out.stat().st_mode & 0o777) == (merged, 0o600)
     for sources in ([log, other], [other]):
         assert "would drop trials" in tunewright("best", *sources, "--out", log, status=2).stderr
     assert len(list(read_log(log))) == 4
@@ -142,7 +143,7 @@ def mixed(log):
         log,
         record(10.0, "abs(f32[9])"),
         record(1e-13, "cos(f32[9])"),
-        record(10.0, "exp(f32[9])", task="0" * 32),
+        record(10.0, "exp(f32[9])", config={"vectors": 3}),
         record(10.0, "log(f32[9])", config={"gone": 1}),
         record(10.0, "sin(f32[9])", target=ELSEWHERE),
     )
@@ -190,3 +191,18 @@ def test_the_pytest_plugin(mixed, options, summary):
     assert (
         summary in subprocess.run(command, cwd=mixed.parent, capture_output=True, text=True).stdout
     )
+
+
+@pytest.mark.parametrize("workload", ["scaled(f32[99])", "nn.relu(scaled(f32[99]))"])
+def test_the_pytest_plugin_and_an_edited_formula(tmp_path, log, workload):
+    def pytest_with(*options):
+        command = [sys.executable, "-m", "pytest", "--tuned-log", log.name, *options]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+
+    (module := tmp_path / "own.py").write_text("def scaled(x):\n    return x * 2\n")
+    tunewright("tune", workload, *QUICK, "--import", module, "--log", log)
+    unedited = pytest_with("--tuned-import", module)
+    assert ("1 passed" in unedited, "logged graph" in unedited) == (True, False)
+    module.write_text("def scaled(x):\n    return x * 300\n")
+    assert "stale: its definition has changed" in pytest_with("--tuned-import", module)
+    assert f"{workload}: checked only against its logged graph" in pytest_with()

@@ -1,6 +1,7 @@
 """The explorer, driven by Textual's pilot against real kernels."""
 
 import asyncio
+import sys
 import time
 
 import pytest
@@ -15,6 +16,8 @@ from tunewright.explorer.app import views
 from tunewright.explorer.app.application import Explorer
 from tunewright.explorer.app.diagnosis import inner_spills
 from tunewright.explorer.app.knob_panel import KnobPanel
+from tunewright.explorer.imports import import_files
+from tunewright.ops.registry import OPERATORS
 from tunewright.tuner.logs.files import read_log
 from tunewright.tuner.logs.record import config_key
 
@@ -52,10 +55,13 @@ class Person:
 
 @pytest.fixture
 def explore(log):
-    def run(script, task=DENSE, target="cpu"):
+    def run(script, task=DENSE, target="cpu", imports=()):
         async def main():
             app = Explorer(
-                tw.Task.parse(task) if isinstance(task, str) else task, log, as_target(target)
+                tw.Task.parse(task) if isinstance(task, str) else task,
+                log,
+                as_target(target),
+                imports,
             )
             async with app.run_test(size=(80, 24)) as pilot:
                 await script(Person(app, pilot))
@@ -170,13 +176,38 @@ def test_a_search_keeps_to_the_locks_and_pauses(explore, log):
         await person.until(lambda: person.app.workbench.query_one(DataTable).row_count > 6)
         await person.press("s")
         await person.sees("search: paused")
+        for key in "bdu":
+            await person.press(key)
+            assert person.config["unroll"] == 1
         third = person.app.workbench._trials[2].config
-        await person.press("tab", "down", "down", "enter")
+        await person.press("l", "tab", "down", "down", "enter")
         assert person.config == third
 
     explore(script)
     assert {r.config["unroll"] for r in read_log(log) if r.phase == "search"} == {1}
     assert list(read_log(log))[-1].phase in ("final", "manual")
+
+
+def test_reopening_a_workload_takes_its_file_as_it_is_now(explore, log, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (factors := tmp_path / "edited_factors.py").write_text("FACTOR = 2")
+    (module := tmp_path / "own.py").write_text(
+        "from edited_factors import FACTOR\ndef edited(x):\n    return x * FACTOR"
+    )
+    import_files([module])
+
+    async def script(person):
+        await person.timed()
+        factors.write_text("FACTOR = 300")
+        await person.press("o", "down", "enter", "5")
+        await person.sees("* 300")
+        await person.timed()
+
+    try:
+        explore(script, "edited(f32[64])", imports=[module])
+    finally:
+        del OPERATORS["edited"]
+    assert len({record.task for record in read_log(log)}) == 2
 
 
 def test_a_crash_is_a_row_in_the_list(explore):

@@ -7,11 +7,14 @@ import pytest
 
 import tunewright as tw
 from support.arrays import random_array
+from support.machines import MACHINES
 from support.records import DENSE, record, write
 from tunewright import ops
-from tunewright.compiler.targets import as_target
+from tunewright.compiler.cpu import host
+from tunewright.compiler.targets import as_target, described_target
 from tunewright.tuner import dispatch, jit
 from tunewright.tuner.logs.best import Standings
+from tunewright.tuner.logs.files import read_log
 
 HERE = as_target("cpu").device
 
@@ -95,21 +98,57 @@ def test_another_shapes_record_is_adapted(log, monkeypatch):
         assert "none is like it" in tw.build("exp(f32[99])").explain()
 
 
-@pytest.mark.parametrize(
-    ("change", "reason"),
-    [
-        ({"task": "0" * 32}, "definition has changed"),
-        ({"config": {"unroll": 1, "tile_rows": 99, "gone": 3}}, "knobs have changed"),
-    ],
-)
-def test_an_outdated_record_is_adapted_and_says_so(log, change, reason):
-    write(log, record(1e-6, knobs={"unroll": 1}, **change))
+def test_a_record_whose_knobs_are_gone_is_adapted_and_says_so(log):
+    write(log, record(1e-6, config={"unroll": 1, "tile_rows": 99, "gone": 3}))
     with tw.apply_best(log):
         assert chosen() == ("nearest", 1)
-        assert reason in tw.build(DENSE).explain()
+        assert "knobs have changed" in tw.build(DENSE).explain()
     with tw.apply_best(log, strict=True):
         assert chosen() == ("default", 2)
-        assert reason in tw.build(DENSE).explain()
+        assert "knobs have changed" in tw.build(DENSE).explain()
+
+
+@pytest.mark.parametrize("owner", MACHINES.values(), ids=MACHINES)
+def test_only_a_machines_own_record_is_tuned(log, machine, owner):
+    task = tw.Task.parse(DENSE)
+    with tw.apply_best(write(log, record(1e-6, knobs={"unroll": 1}, machine=owner))):
+        assert (dispatch.choose(task, machine).provenance.origin == "tuned") == (machine == owner)
+    (logged,) = read_log(log)
+    assert described_target(logged.target) == owner
+
+
+def test_a_named_target_owes_nothing_to_this_hosts_caches(monkeypatch):
+    before = as_target("cpu:avx2")
+    monkeypatch.setattr(host, "caches", lambda: (1024, 2048, 4096))
+    assert (as_target("cpu:avx2"), as_target("cpu").caches) == (before, (1024, 2048, 4096))
+    assert as_target("cpu:neon,caches=64K/1M/32M").caches == (2**16, 2**20, 2**25)
+
+
+@pytest.mark.parametrize("value", [10**400, -1, 0, 1.5, None, "x", [], [[1]], {"a": 1}, 512])
+def test_no_record_makes_a_build_raise(log, machine, value):
+    workloads = [DENSE, "add(u8[1080,1920], u8[1080,1920])"]
+    for workload in workloads:
+        knobs = tw.Task.parse(workload).space(machine).default
+        write(log, record(1e-6, workload, machine=machine, config=dict.fromkeys(knobs, value)))
+    with tw.apply_best(log):
+        for workload in (*workloads, "add(u8[99,1920], u8[99,1920])"):
+            assert dispatch.choose(tw.Task.parse(workload), machine).binary.code
+
+
+@pytest.mark.parametrize("fault", [lambda s: s.split("y", "i", 512).vectorize("y", "i_1"), int])
+def test_a_record_that_an_edited_template_cannot_build_is_passed_over(log, fault):
+    def double(x):
+        return tw.compute(x.shape, lambda i: 2 * x[i], "y")
+
+    def task():
+        return tw.Task(double, tw.placeholder(4096))
+
+    tw.template(double)(lambda schedule, knobs: knobs.choice("n", [1, 2]) and schedule)
+    write(log, record(1e-6, task(), knobs={"n": 2}))
+    tw.template(double)(lambda s, knobs: s if knobs.choice("n", [1, 2]) == 1 else fault(s))
+    with tw.apply_best(log):
+        kernel = tw.build(task())
+    assert (kernel.config, "passed over" in kernel.explain()) == ({"n": 1}, True)
 
 
 def test_a_missing_log_is_an_error(log):

@@ -36,7 +36,7 @@ def test_a_version_1_log_opens_whole():
         (x["workload"], x["config"], x["status"], x["seconds"]) for x in lines
     ]
     assert {r.phase for r in records} == {"search", "manual", "final"}
-    assert all(r.current_task().hash == r.task for r in records)
+    assert all(r.is_of(r.current_task()) for r in records)
     assert any(r.graph for r in records)
 
 
@@ -104,10 +104,14 @@ def test_a_torn_last_line_spoils_neither_reading_nor_the_next_append(clean, kept
         (b'{\n  "name": "package"\n}\n', "not a tunewright log"),
         (b'{"version":"1.0.0","name":"package"}', "not a tunewright log"),
         (b'[{"version":1}]', "not a tunewright log.*:1: .*missing"),
+        (b'{"input": ["llvm", "dense.x86", [], {}], "version": 0.2}\n', "TVM's AutoTVM"),
+        (b'# tuned\n{"i": ["cuda", "conv2d", [], {}], "v": 0.1}\n', "TVM's AutoTVM"),
+        (b'{"i": [["key", "llvm"], []], "r": [[0.1], 0], "v": "v0.6"}\n', "TVM's auto-scheduler"),
+        (b'[0,[[[["GetBlock"]],[]],[0.1],{},[]]]\n', "TVM's MetaSchedule"),
         (bytes(range(256)) * 999, "not a tunewright log"),
         (b"x" * (MAX_LINE_BYTES + 1), "bytes at most"),
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_another_kind_of_file_is_refused_by_name_and_left_alone(log, content, message):
     log.write_bytes(content)

@@ -15,8 +15,8 @@ from support.arrays import random_array
 from support.commands import tunewright
 from support.records import record, write
 from tunewright.compiler.saved import Saved
-from tunewright.compiler.targets import as_target
-from tunewright.tuner.dispatch import shipped_logs
+from tunewright.compiler.targets import as_target, described_target
+from tunewright.tuner.dispatch import choose, shipped_logs
 from tunewright.tuner.exporting import export
 from tunewright.tuner.logs.best import Standings
 
@@ -155,6 +155,28 @@ def test_names_stay_text_in_a_header(tmp_path):
     assert y.tolist() == [2] * 4
 
 
+def test_a_record_is_exported_for_its_own_machine(tmp_path, log, machine):
+    task = tw.Task.parse(DENSE)
+    with tw.apply_best(write(log, record(1e-6, DENSE, knobs={"unroll": 1}, machine=machine))):
+        origin, config, _ = choose(task, machine).provenance
+    assert (origin, config["unroll"]) == ("tuned", 1)
+    code, header = export(task, machine, config, tmp_path)
+    elf_machine = {"x86_64": 62, "aarch64": 183}[machine.isa.architecture]
+    assert code.read_bytes()[18] == elf_machine
+    assert machine.isa.name in header.read_text()
+
+
+def test_a_users_operator_is_exported_by_name_from_the_log_alone(tmp_path, log):
+    def scaled(x, by):
+        return x * by[0]
+
+    write(log, record(1e-6, tw.Task(scaled, tw.placeholder((4, 8)), [3, 2])))
+    options = ("--log", log, "--out", tmp_path)
+    assert "(tuned)" in tunewright("export", "scaled(f32[4, 8], (3, 2))", *options).stdout
+    refusal = tunewright("export", "scaled(f32[9], [3, 2])", *options, status=2).stderr
+    assert "only as scaled(f32[4,8], [3, 2]); for other arguments" in refusal
+
+
 def test_a_whole_log_is_exported(tmp_path, log):
     write(log, record(1e-6, "exp(f32[9])"), record(1e-6, "nn.relu(i8[9])"))
     tunewright("export", "--log", log, "--out", tmp_path / "out")
@@ -168,6 +190,5 @@ def test_every_shipped_record_still_compiles_for_its_target():
     winners = Standings.read(shipped_logs()).winners()
     assert winners
     for winner in winners:
-        task, target = winner.current_task(), as_target(winner.target.spec)
-        assert winner.config in task.space(target), winner.workload
-        assert target.compile(task.schedule(winner.config, target)).code
+        task, target = winner.current_task(), described_target(winner.target)
+        assert choose(task, target).provenance.origin == "tuned", winner.workload

@@ -60,11 +60,38 @@ def test_configs_that_give_the_same_code_are_timed_once(log):
     assert tw.tune(tw.Task(copy, tw.placeholder(8)), trials=3, log=log).trials == 1
 
 
-def test_locked_knobs_stay(log):
-    tw.tune(DENSE, trials=8, log=log, fixed={"vectorize": "depth"})
-    assert [r.config["vectorize"] for r in read_log(log) if r.phase == "search"][1:] == [
-        "depth"
-    ] * 7
+@pytest.mark.parametrize("strategy", ["xgboost", "random", "grid"])
+def test_locked_knobs_hold_in_every_trial_and_in_the_result(log, strategy):
+    fixed = {"vectorize": "depth", "tile_rows": 1, "tile_order": ("rows", "columns")}
+    result = tw.tune(DENSE, trials=5, log=log, fixed=fixed, strategy=strategy)
+    with tw.apply_best(log):
+        configs = [result.config, tw.build(DENSE).config, *(r.config for r in read_log(log))]
+    assert result.trials == 5
+    assert {(c["vectorize"], c["tile_rows"], c["tile_order"][0]) for c in configs} == {
+        ("depth", 1, "rows")
+    }
+
+
+def test_a_locked_run_gives_its_own_best_and_leaves_the_log_a_faster_winner(log):
+    workload = "nn.dense(f32[96,256], const(f32[256,256]))"
+    free = tw.tune(workload, trials=1, log=log)
+    slow = {"tile_rows": 1, "tile_columns": tw.Task.parse(workload).space().knobs()[3].options[0]}
+    locked = tw.tune(workload, trials=1, log=log, fixed=slow)
+    assert locked.config.items() >= slow.items()
+    assert free.config in [record.config for record in list(read_log(log))[-2:]]
+
+
+def test_when_the_finalists_fail_on_harsh_inputs_the_next_get_their_round(log):
+    def clipped(x):
+        k = tw.reduce_axis(2000)
+        return tw.compute(x.shape, lambda i: tw.max(tw.minimum(x[i], 9 + k % 2 * 0.0), k))
+
+    x = tw.placeholder(4096, "float64")
+    quick = tw.Task(lambda x: x + 0, x).schedule()
+    tw.template(clipped)(lambda s, knobs: quick if knobs.choice("cheat", [True, False]) else s)
+    result = tw.tune(tw.Task(clipped, x), trials=2, log=log, strategy="grid")
+    finals = [(r.config["cheat"], r.status) for r in read_log(log) if r.phase == "final"]
+    assert (result.config, finals) == ({"cheat": False}, [(True, "wrong"), (False, "ok")])
 
 
 def test_faulty_candidates_are_logged_and_the_search_goes_on(log):

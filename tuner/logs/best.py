@@ -10,6 +10,7 @@ from typing import Self, TypeAlias
 from tunewright.compiler.device import Device
 from tunewright.tuner.logs.files import PathLike, read_log
 from tunewright.tuner.logs.record import Record, config_key
+from tunewright.tuner.task import Task
 
 _TRIALS_KEPT = 16
 _Rank: TypeAlias = tuple[float, bool, str]
@@ -20,16 +21,18 @@ class Standing:
 
     def __init__(self, first: Record) -> None:
         self.sample = first
+        self.hashes: set[str] = set()  # of the graphs that its records were made with
         self.trials = 0
         self._final: list[Record] = []
         self._fastest: dict[str, list[tuple[_Rank, Record]]] = {"warm": [], "cold": []}
         self._defaults: dict[str, Record] = {}
-        self._wrong: set[str] = set()
+        self._wrong: dict[str, Record] = {}
 
     def add(self, record: Record) -> None:
         self.trials += record.phase != "final"
+        self.hashes.add(record.task)
         if record.status == "wrong":
-            self._wrong.add(config_key(record.config))
+            self._wrong[config_key(record.config)] = record
         if (time := record.time) == math.inf:
             return
         if record.phase == "final":
@@ -50,9 +53,17 @@ class Standing:
     @property
     def best(self) -> Record | None:
         """The winner of the latest final round, or else the fastest trial. None was ever wrong."""
+        return next((r for r in self._contenders if config_key(r.config) not in self._wrong), None)
+
+    @property
+    def deciding(self) -> Iterator[Record]:
+        """The records that decide which is the best."""
+        return itertools.chain(self._contenders, self._wrong.values())
+
+    @property
+    def _contenders(self) -> Iterator[Record]:
         trials = (record for ranked in self._fastest.values() for _, record in ranked)
-        contenders = itertools.chain(sorted(self._final, key=_rank), trials)
-        return next((r for r in contenders if config_key(r.config) not in self._wrong), None)
+        return itertools.chain(sorted(self._final, key=_rank), trials)
 
     @property
     def default(self) -> Record | None:
@@ -70,7 +81,7 @@ class Standing:
 
 class Standings:
     def __init__(self, records: Iterable[Record] = ()) -> None:
-        self._table: dict[tuple[str, Device], Standing] = {}
+        self._table: dict[tuple[str, object], Standing] = {}
         for record in records:
             self.add(record)
 
@@ -79,13 +90,27 @@ class Standings:
         return cls(record for path in paths for record in read_log(path))
 
     def add(self, record: Record) -> None:
-        if not (standing := self._table.get((record.task, record.target))):
-            standing = self._table[record.task, record.target] = Standing(record)
+        place = record.key, record.target.identity
+        standing = self._table.get(place)
+        if standing is None:
+            standing = self._table[place] = Standing(record)
         standing.add(record)
 
-    def best(self, task: str, device: Device) -> Record | None:
-        standing = self._table.get((task, device))
-        return standing.best if standing else None
+    def best(self, task: Task, device: Device) -> Record | None:
+        """Among the records of the task's own key, and of other texts for the same graph."""
+        own = [
+            standing
+            for standing in self._table.values()
+            if standing.sample.target == device
+            and (task.hash in standing.hashes or standing.sample.is_of(task))
+        ]
+        if not own:
+            return None
+        together = Standing(own[0].sample)
+        for standing in own:
+            for record in standing.deciding:
+                together.add(record)
+        return together.best
 
     def winners(self) -> list[Record]:
         return [best for standing in self if (best := standing.best)]
@@ -95,7 +120,7 @@ class Standings:
         return iter(
             sorted(
                 self._table.values(),
-                key=lambda s: (str(s.sample.target), s.sample.workload, s.sample.task),
+                key=lambda s: (str(s.sample.target), s.sample.workload, s.sample.key),
             )
         )
 

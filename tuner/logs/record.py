@@ -1,6 +1,7 @@
 """One line of a log."""
 
 import math
+import re
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from tunewright.tuner.task import Task
 
 VERSION = 1
 
+_CALLED = re.compile(r"([\w.]+)\(")
 _sorting_encoder = msgspec.json.Encoder(order="sorted")
 
 
@@ -25,6 +27,7 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     config: dict[str, Any]
     status: str
     seconds: float | None
+    code: str = ""
     spread: float | None = None
     pace: float | None = None
     run: str
@@ -52,15 +55,49 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
         """With the machine's passing speed taken out. It ranks the trials of a search."""
         return self.time / self.pace if self.pace and self.pace > 0 else self.time
 
+    @property
+    def key(self) -> str:
+        """What it is a record of. The text of library operators outlives their definitions."""
+        return self.task if self.graph else self.workload
+
+    @property
+    def is_defined_here(self) -> bool:
+        """Whether this process has its operators, and need not rely on the logged graph."""
+        if not self.graph:
+            return True
+        names = _CALLED.findall(self.workload)
+        return any(name in OPERATORS and name not in LIBRARY for name in names)
+
+    def caveat(self, code: str) -> str:
+        """Why its time may not hold for a kernel whose code has this digest, or nothing."""
+        if code == self.code:
+            return ""
+        reason = "its code has changed" if self.code else "its code may have changed"
+        return f"{reason} since it was timed, and `tunewright refresh` times it again"
+
+    def logged_task(self) -> Task:
+        return Task.restore(self.workload, self.graph) if self.graph else Task.parse(self.workload)
+
     def current_task(self) -> Task:
-        """The task as it is defined today. An InputError says that it is no longer the record's."""
-        is_users = self.workload.partition("(")[0] in OPERATORS.keys() - LIBRARY.keys()
-        task = (
-            Task.restore(self.workload, self.graph)
-            if self.graph and not is_users
-            else Task.parse(self.workload)
-        )
-        if task.hash != self.task:
+        """The task as this process defines it, or else as it was logged."""
+        return Task.parse(self.workload) if self.is_defined_here else self.logged_task()
+
+    def is_of(self, task: Task) -> bool:
+        if self.task == task.hash:
+            return True
+        if self.workload != str(task):
+            return False
+        if not self.graph:
+            return task.is_rebuilt_by_text
+        try:  # reading a graph simplifies it by today's rules
+            return self.logged_task() == task
+        except InputError:
+            return False
+
+    def unchanged_task(self) -> Task:
+        """The current task. An InputError says that it is no longer the record's."""
+        task = self.current_task()
+        if not self.is_of(task):
             raise InputError("its definition has changed")
         return task
 

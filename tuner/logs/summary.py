@@ -57,10 +57,10 @@ def write_summary(standings: Standings, sources: Sequence[Path], out: Path) -> i
 
 
 def changes(old: Standings, new: Standings) -> Iterator[Change]:
-    """Records are matched by task, or by workload where a definition has changed."""
-    unmatched = {(record.task, record.target): record for record in old.winners()}
+    """Records are matched by key, or by workload where a user's definition has changed."""
+    unmatched = {(record.key, record.target): record for record in old.winners()}
     winners = new.winners()
-    exact = [unmatched.pop((record.task, record.target), None) for record in winners]
+    exact = [unmatched.pop((record.key, record.target), None) for record in winners]
     for before, record in zip(exact, winners):
         alike = (
             key

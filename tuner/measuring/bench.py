@@ -75,7 +75,7 @@ class Bench:
 
     def check(self, key: str, binary: Binary) -> Outcome:
         _, _, fault = self._check(self._setups[key], binary)
-        return Outcome("wrong", detail=f"on harsh inputs, {fault}") if fault else Outcome("ok")
+        return Outcome("wrong", detail=fault) if fault else Outcome("ok")
 
     def measure(self, key: str, binary: Binary, best: float) -> Outcome:
         watch, first, fault = self._check(self._setups[key], binary)

@@ -106,12 +106,19 @@ class LocalMeasurer(Measurer):
         }
         for harsh in job.harsh_jobs():
             for place, binary in list(unchecked.items()):
-                outcome = self._ask(harsh, "check", binary, timeout=_FIRST_TIMEOUT)
+                outcome = self._ask(harsh, "check", binary, timeout=self._patience(math.inf))
                 if outcome.status != "ok":
-                    vetted[place] = outcome
+                    vetted[place] = self._failure(job, binary, outcome.detail)
                     del unchecked[place]
         self._vetted.update((job.key, code_digest(binary)) for binary in unchecked.values())
         return vetted
+
+    def _failure(self, job: Job, binary: Binary, detail: str) -> Outcome:
+        """Of one that failed on harsh inputs. A crash counts as wrong, so that it can never win."""
+        on_mild = self._ask(job, "check", binary, timeout=self._patience(math.inf))
+        if on_mild.status != "ok":
+            return on_mild
+        return Outcome("wrong", detail=f"on harsh inputs, {detail}")
 
     def _time_in_turns(
         self, job: Job, entrants: Sequence[Entrant], seconds: float, slowest: float

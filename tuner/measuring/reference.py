@@ -137,7 +137,7 @@ def _first(wrong: Array, output: Array, expected: Array) -> str:
     at = np.unravel_index(np.argmax(wrong), wrong.shape)
     return (
         f"{np.count_nonzero(wrong)} of {wrong.size} elements differ; "
-        f"{list(map(int, at))} is {output[at]}, not {expected[at]}"
+        f"{list(map(int, at))} is {output[at]!s}, not {expected[at]!s}"
     )
 
 

@@ -199,10 +199,10 @@ class GuidedSearch(RandomSearch):
         names = self.space.default.keys()
         for record in records:
             if record.time < math.inf and len(names & record.config.keys()) > len(names) / 2:
-                by_task[record.task].append(record)
+                by_task[record.key].append(record)
         for trials in list(by_task.values())[-_MOST_TASKS_LEARNED:]:
             try:
-                plan = trials[0].current_task().plan(self.brief.target)
+                plan = trials[0].unchanged_task().plan(self.brief.target)
             except InputError:
                 continue
             usable = [trial for trial in trials if trial.config in plan.space]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tunewright.compiler.knobs import Config
+from tunewright.compiler.knobs import Config, agrees
 from tunewright.compiler.target import Target
 from tunewright.ops.templates.plan import Plan
 from tunewright.tuner.logs.record import Record, config_key
@@ -52,7 +52,7 @@ class Strategy(ABC):
         return list(itertools.islice(self._claimed(configs), count))
 
     def allows(self, config: Config) -> bool:
-        return all(config.get(name) == value for name, value in self.brief.fixed.items())
+        return agrees(config, self.brief.fixed)
 
     def _claimed(self, configs: Iterable[Config]) -> Iterator[Config]:
         for config in configs:
