@@ -34,7 +34,8 @@ def resize(
 
     The mode is "half_pixel", "asymmetric" or "align_corners". Integers round and saturate.
     """
-    image, extents = ImageLayout.of(data, layout), arguments.integers(size, "size", 2, 0)
+    image = ImageLayout.of(data, layout)
+    extents = arguments.integers(size, "size", 2, 0)
     arguments.option(method, "method", ["nearest_neighbor", *_TAPS])
     modes = ["half_pixel", "asymmetric", "align_corners"]
     mode = arguments.option(coordinate_transformation_mode, "coordinate_transformation_mode", modes)
@@ -58,7 +59,8 @@ def crop_and_resize(
     out_dtype: DTypeLike | None = None,
 ) -> Tensor:
     """A crop for each box `(y1, x1, y2, x2)`, in fractions of the image that its index picks."""
-    image, extents = ImageLayout.of(data, layout), arguments.integers(crop_size, "crop_size", 2, 1)
+    image = ImageLayout.of(data, layout)
+    extents = arguments.integers(crop_size, "crop_size", 2, 1)
     count = arguments.index_tensor(box_indices, "box_indices", 1).size
     arguments.shaped(boxes, "boxes", (count, 4), "box_indices")
     is_nearest = arguments.option(method, "method", ["bilinear", "nearest_neighbor"]) != "bilinear"
@@ -68,17 +70,7 @@ def crop_and_resize(
     if count and 0 in (data.shape[0], *image.extents):
         raise InputError(f"data {data!r} has no pixels to crop")
 
-    def samples(axis: int) -> Tensor:
-        def at(box: Scalar, i: Scalar) -> Any:
-            start, stop = (boxes[box, axis + end].astype(F64) for end in (0, 2))
-            steps = extents[axis] - 1
-            fraction = start + (stop - start) * i / steps if steps else (start + stop) / 2
-            between = minimum(maximum(fraction, minimum(start, stop)), maximum(start, stop))
-            return between * (image.extents[axis] - 1)
-
-        return compute((count, extents[axis]), at, "samples")
-
-    positions = [samples(0), samples(1)]
+    positions = [_box_samples(boxes, axis, extents[axis], image.extents[axis]) for axis in (0, 1)]
 
     def element(*index: Scalar) -> Any:
         y, x = (table[index[0], index[axis]] for table, axis in zip(positions, image.spatial))
@@ -93,10 +85,10 @@ def crop_and_resize(
         else:
             top, left = elementwise.floor(y), elementwise.floor(x)
             rows = [
-                _mix(*(pixel(r, c).astype(working) for c in (left, left + 1)), x - left)
-                for r in (top, top + 1)
+                _mix([pixel(row, column).astype(working) for column in (left, left + 1)], x - left)
+                for row in (top, top + 1)
             ]
-            value = _mix(*rows, y - top)
+            value = _mix(rows, y - top)
         inside = (y >= 0) & (y <= image.extents[0] - 1) & (x >= 0) & (x <= image.extents[1] - 1)
         return where(inside, _stored(value, wanted), fill)
 
@@ -114,7 +106,8 @@ def dilation2d(
 ) -> Tensor:
     """Each window's greatest `data + weight`. The filter is `(C, KH, KW)`, or `(KH, KW, C)`."""
     image = ImageLayout.of(data, arguments.option(layout, "layout", ["NCHW", "NHWC"]))
-    channel, window = layout.index("C"), [axis - 1 for axis in image.spatial]
+    channel = layout.index("C")
+    window = [axis - 1 for axis in image.spatial]
     sizes = [arguments.tensor(weight, "weight", 3).shape[axis] for axis in window]
     arguments.shaped(
         weight, "weight", replaced(weight.shape, channel - 1, data.shape[channel]), "data"
@@ -122,8 +115,10 @@ def dilation2d(
     dtype = arguments.dtype(
         np.result_type(data.dtype, weight.dtype) if out_dtype is None else out_dtype, "out_dtype"
     )
-    check_fit(windows := slides(image.extents, sizes, stride, padding, dilation))
-    offsets, lowest = taps(sizes), arguments.element(extremes(dtype)[0], "out_dtype", dtype)
+    windows = slides(image.extents, sizes, stride, padding, dilation)
+    check_fit(windows)
+    offsets = taps(sizes)
+    lowest = arguments.element(extremes(dtype)[0], "out_dtype", dtype)
 
     def element(*index: Scalar) -> Scalar:
         source = [s.position(index[axis], k) for s, axis, k in zip(windows, image.spatial, offsets)]
@@ -136,13 +131,26 @@ def dilation2d(
     )
 
 
+def _box_samples(boxes: Tensor, axis: int, count: int, extent: int) -> Tensor:
+    """For each box, that many positions from its start to its stop, in pixels."""
+
+    def position(box: Scalar, i: Scalar) -> Any:
+        start, stop = (boxes[box, axis + end].astype(F64) for end in (0, 2))
+        steps = count - 1
+        fraction = start + (stop - start) * i / steps if steps else (start + stop) / 2
+        between = minimum(maximum(fraction, minimum(start, stop)), maximum(start, stop))
+        return between * (extent - 1)
+
+    return compute((boxes.shape[0], count), position, "samples")
+
+
 def _resampled(data: Tensor, axis: int, extent: int, method: str, mode: str) -> Tensor:
     """Output i samples at `(i * scale + offset) / divisor`, which is kept in integers."""
-    n, m = data.shape[axis], max(extent, 1)
+    old, new = data.shape[axis], max(extent, 1)
     scale, offset, divisor = {
-        "half_pixel": (2 * n, n - m, 2 * m),
-        "asymmetric": (n, 0, m),
-        "align_corners": (2 * (n - 1), 0, 2 * max(m - 1, 1)),
+        "half_pixel": (2 * old, old - new, 2 * new),
+        "asymmetric": (old, 0, new),
+        "align_corners": (2 * (old - 1), 0, 2 * max(new - 1, 1)),
     }[mode]
 
     def weights(tap: int) -> Tensor:
@@ -157,7 +165,7 @@ def _resampled(data: Tensor, axis: int, extent: int, method: str, mode: str) -> 
     def element(*index: Scalar) -> Any:
         def sample(tap: int, rounding: int = 0) -> Scalar:
             at = (index[axis] * scale + offset + rounding) // divisor + tap
-            return data[replaced(index, axis, clamped(at, n - 1))]
+            return data[replaced(index, axis, clamped(at, old - 1))]
 
         if not tables:
             return sample(0, 0 if mode == "asymmetric" else divisor // 2)
@@ -175,9 +183,9 @@ def _cubic(distance: Scalar) -> Any:
     )
 
 
-def _mix(*values: Scalar) -> Any:
-    a, b, share = values
-    return a * (1 - share).astype(a.dtype) + b * share.astype(a.dtype)
+def _mix(pair: Sequence[Scalar], share: Scalar) -> Any:
+    first, second = pair
+    return first * (1 - share).astype(first.dtype) + second * share.astype(first.dtype)
 
 
 def _working(source: DType, target: DType) -> DType:

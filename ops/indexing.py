@@ -17,12 +17,11 @@ from tunewright.ops.transform import broadcast_to, reshape
 def take(a: Tensor, indices: Tensor, axis: int | None = None, mode: str = "clip") -> Tensor:
     """Elements along an axis; None flattens. "clip" and "fast" clamp an index; "wrap" wraps."""
     source = reshape(a, arguments.tensor(a, "a").size) if axis is None else arguments.tensor(a, "a")
-    along, rank = (
-        arguments.axis(axis or 0, source.ndim),
-        arguments.index_tensor(indices, "indices").ndim,
-    )
+    along = arguments.axis(axis or 0, source.ndim)
+    rank = arguments.index_tensor(indices, "indices").ndim
     wraps = arguments.option(mode, "mode", ["clip", "wrap", "fast"]) == "wrap"
-    extent, shape = source.shape[along], replaced(source.shape, along, *indices.shape)
+    extent = source.shape[along]
+    shape = replaced(source.shape, along, *indices.shape)
     if not extent and 0 not in shape:
         raise InputError(f"indices cannot take from the empty axis of a {a!r}")
 
@@ -59,11 +58,14 @@ def unravel_index(indices: Tensor, shape: ShapeLike | Tensor) -> Tensor:
     wide = U64 if arguments.index_tensor(indices, "indices").dtype == U64 else I64
     extents: Sequence[Operand]
     if isinstance(shape, Tensor):
-        if (rank := arguments.index_tensor(shape, "shape", 1).size) > MAX_RANK:
+        rank = arguments.index_tensor(shape, "shape", 1).size
+        if rank > MAX_RANK:
             raise InputError(f"shape has {rank} axes; the limit is {MAX_RANK}")
         extents = [shape[n].astype(wide) for n in range(rank)]
-    elif 0 in (extents := as_shape(shape)):
-        raise InputError(f"shape {extents} has no elements to index")
+    else:
+        extents = as_shape(shape)
+        if 0 in extents:
+            raise InputError(f"shape {extents} has no elements to index")
 
     def element(axis: Scalar, *index: Scalar) -> Operand:
         rest = indices[index].astype(wide)
@@ -84,10 +86,8 @@ def sparse_to_dense(
     default_value: Operand = 0,
 ) -> Tensor:
     """Value j at index j, else the default. The last duplicate wins; outside ones are skipped."""
-    shape, indices = (
-        as_shape(output_shape, "output_shape"),
-        arguments.index_tensor(sparse_indices, "sparse_indices"),
-    )
+    shape = as_shape(output_shape, "output_shape")
+    indices = arguments.index_tensor(sparse_indices, "sparse_indices")
     count, width = (*indices.shape, 1, 1)[:2]
     if indices.ndim > 2 or width != len(shape):
         raise InputError(
