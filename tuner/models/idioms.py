@@ -30,7 +30,8 @@ def recognised(value: Value) -> Value:
     for found in _matches(_LAYER_NORM, value, {}):
         x, gamma, beta, epsilon = (found[name] for name in ("x", "gamma", "beta", "epsilon"))
         is_affine = all(
-            isinstance(p, np.ndarray) and p.shape == x.shape[-1:] for p in (gamma, beta)
+            isinstance(vector, np.ndarray) and vector.shape == x.shape[-1:]
+            for vector in (gamma, beta)
         )
         if is_affine and isinstance(epsilon, float):
             return call("nn.layer_norm", x, gamma, beta, epsilon=float(str(x.dtype.type(epsilon))))
@@ -38,20 +39,23 @@ def recognised(value: Value) -> Value:
 
 
 def _matches(pattern: Any, value: Any, found: Bindings) -> Iterator[Bindings]:
-    if isinstance(pattern, str):
+    if isinstance(pattern, tuple):
+        yield from _matches_of_call(pattern, value, found)
+    elif isinstance(pattern, str):
         if found.get(pattern, value) is value:
             yield found | {pattern: value}
-    elif not isinstance(pattern, tuple):
-        if isinstance(value, float | int) and math.isclose(value, pattern, rel_tol=1e-7):
-            yield found
-    elif isinstance(value, Node) and value.operator == pattern[0] and value.dtype.kind == "f":
-        if value.operator == "mean" and value.options["axis"] != (value.ndim - 1,):
-            return
-        orders = (
-            [value.arguments, value.arguments[::-1]]
-            if value.operator in _COMMUTATIVE
-            else [value.arguments]
-        )
-        for first, *rest in orders:
-            for partial in _matches(pattern[1], first, found):
-                yield from _matches(pattern[2], rest[0], partial) if rest else [partial]
+    elif isinstance(value, float | int) and math.isclose(value, pattern, rel_tol=1e-7):
+        yield found
+
+
+def _matches_of_call(pattern: tuple[Any, ...], value: Any, found: Bindings) -> Iterator[Bindings]:
+    if not isinstance(value, Node) or value.operator != pattern[0] or value.dtype.kind != "f":
+        return
+    if value.operator == "mean" and value.options["axis"] != (value.ndim - 1,):
+        return
+    orders = [value.arguments]
+    if value.operator in _COMMUTATIVE:
+        orders.append(value.arguments[::-1])
+    for first, *rest in orders:
+        for partial in _matches(pattern[1], first, found):
+            yield from _matches(pattern[2], rest[0], partial) if rest else [partial]

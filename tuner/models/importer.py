@@ -66,7 +66,8 @@ def import_model(
         )
         inferred = _inferred(model, network) if inferred is None else inferred
         values.update({name: inferred[name] for name in node.output if name in inferred})
-    network.outputs = {info.name: values[info.name] for info in graph.output if info.name in values}
+    names = (info.name for info in graph.output)
+    network.outputs = [(name, values[name]) for name in names if name in values]
     network.problems = [
         problem + f" ({count} times)" * (count > 1) for problem, count in problems.items()
     ]

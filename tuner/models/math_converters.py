@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ from onnx import helper
 
 from tunewright.compiler.dtypes import F16, F32, SHORT_NAMES, DType
 from tunewright.tuner.models.network import (
-    Node,
     Value,
     call,
     calls,
@@ -97,7 +97,7 @@ def _locate(operator: str, node: Operands) -> Value:
     return pointwise("subtract", node[0].shape[axis] - 1, backwards)
 
 
-def _top(node: Operands) -> tuple[Node, ...]:
+def _top(node: Operands) -> Sequence[Value]:
     node.get("sorted")  # unsorted means in any order
     (k,) = node.get("k", position=1)
     if k < 1:

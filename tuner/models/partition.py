@@ -8,7 +8,7 @@ import numpy as np
 
 from tunewright.compiler.language.tensor import Tensor, placeholder
 from tunewright.ops.registry import LIBRARY
-from tunewright.tuner.models.network import Network, Node, Value
+from tunewright.tuner.models.network import Network, Node, Value, needed
 from tunewright.tuner.task import Task
 from tunewright.tuner.workload import Call, substituted
 
@@ -31,13 +31,34 @@ class _Group(NamedTuple):
     is_heavy: bool
     only_moves: bool
 
+    def merged(self, other: "_Group") -> "_Group":
+        return _Group(
+            self.size + other.size,
+            self.is_heavy or other.is_heavy,
+            self.only_moves and other.only_moves,
+        )
+
 
 def partition(network: Network) -> Iterator[Step]:
-    ends = [
-        *(value for value in network.outputs.values() if isinstance(value, Node)),
-        *network.stranded,
-    ]
-    nodes = _needed(ends)
+    ends = network.ends()
+    nodes = needed(ends)
+    inlined = _inlined(nodes, ends)
+    tasks: dict[str, Task] = {}
+    done: set[Node] = set()
+    for node in nodes:
+        if node in inlined or node in done or _is_view(node, inlined):
+            continue
+        inputs: list[Value] = []
+        text = str(_tree(node, inlined, inputs))
+        if text not in tasks:
+            tasks[text] = Task.parse(text)
+        outputs = node.results or (node,)
+        done.update(outputs)
+        yield Step(tasks[text], inputs, outputs)
+
+
+def _inlined(nodes: list[Node], ends: list[Node]) -> set[Node]:
+    """Those that are computed inside the task of their one reader."""
     uses = Counter([*ends, *(operand for node in nodes for operand in node.operands())])
     groups: dict[Node, _Group] = {}
     inlined: set[Node] = set()
@@ -46,39 +67,12 @@ def partition(network: Network) -> Iterator[Step]:
         group = _Group(1, not is_light, node.operator in _MOVES)
         # The latest operand first, as it is the one that is still in cache.
         for operand in sorted(node.operands(), key=lambda operand: -operand.order):
-            inner = groups.get(operand)
-            if (
-                inner
-                and uses[operand] == 1
-                and not operand.results
-                and _joins(node, group, operand, inner)
-            ):
+            can_move = operand in groups and uses[operand] == 1 and not operand.results
+            if can_move and _joins(node, group, operand, groups[operand]):
                 inlined.add(operand)
-                group = _Group(
-                    group.size + inner.size,
-                    group.is_heavy or inner.is_heavy,
-                    group.only_moves and inner.only_moves,
-                )
+                group = group.merged(groups[operand])
         groups[node] = group
-    tasks: dict[str, Task] = {}
-    done: set[Node] = set()
-    for node in nodes:
-        if node not in inlined and node not in done and not _is_view(node, inlined):
-            inputs: list[Value] = []
-            text = str(_tree(node, inlined, inputs))
-            tasks[text] = tasks.get(text) or Task.parse(text)
-            done.update(outputs := node.results or (node,))
-            yield Step(tasks[text], inputs, outputs)
-
-
-def _needed(ends: list[Node]) -> list[Node]:
-    found: set[Node] = set()
-    pending = list(ends)
-    while pending:
-        if (node := pending.pop()).operator and node not in found:
-            found.add(node)
-            pending += node.operands()
-    return sorted(found, key=lambda node: node.order)
+    return inlined
 
 
 def _joins(node: Node, group: _Group, operand: Node, inner: _Group) -> bool:
@@ -90,11 +84,7 @@ def _joins(node: Node, group: _Group, operand: Node, inner: _Group) -> bool:
 
 
 def _is_view(node: Node, inlined: set[Node]) -> bool:
-    return (
-        node.operator == "reshape"
-        and isinstance(source := node.arguments[0], Node)
-        and source not in inlined
-    )
+    return node.operator == "reshape" and node.arguments[0] not in inlined
 
 
 def _tree(node: Node, inlined: set[Node], inputs: list[Value]) -> Call:

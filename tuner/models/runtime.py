@@ -1,10 +1,12 @@
 """Running a model: weights packed once, buffers reused, nothing between kernels but the calls."""
 
+import os
 import statistics
 import threading
 import time
+import weakref
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +14,13 @@ import numpy as np
 from tunewright.compiler.cpu.runtime import aligned_bytes
 from tunewright.compiler.dtypes import SHORT_NAMES, Array
 from tunewright.compiler.errors import ArgumentTypeError, unknown_name
-from tunewright.compiler.kernel import Kernel, as_numpy
+from tunewright.compiler.kernel import BoundKernel, Kernel, as_numpy
 from tunewright.compiler.signature import Parameter
-from tunewright.compiler.target import Entry, Target
+from tunewright.compiler.target import Target
 from tunewright.tuner.dispatch import build
-from tunewright.tuner.models.network import Network, Node, Value
+from tunewright.tuner.models.index_range import IndexRange
+from tunewright.tuner.models.memory import MemoryPlan, Place
+from tunewright.tuner.models.network import Network, Node
 from tunewright.tuner.models.partition import Step, partition
 from tunewright.tuner.task import Task
 
@@ -34,11 +38,69 @@ class Profile(list[Share]):
     def __str__(self) -> str:
         total = sum(share.seconds for share in self)
         lines = (
-            f"{s.seconds * 1e3:8.3f} ms {s.seconds / total:6.1%} {s.calls:3}x {s.origin:8} "
-            f"{s.workload}"
-            for s in self
+            f"{share.seconds * 1e3:8.3f} ms {share.seconds / total:6.1%} {share.calls:3}x "
+            f"{share.origin:8} {share.workload}"
+            for share in self
         )
         return "\n".join([*lines, f"{total * 1e3:8.3f} ms in all"])
+
+
+class _BoundStep(NamedTuple):
+    task: Task
+    kernel: BoundKernel
+    inputs: list[Place]
+    outputs: list[Place]
+
+
+class _Program(NamedTuple):
+    """All that a run needs but its memory. With no address and no graph, it can be pickled."""
+
+    buffer_bytes: list[int]
+    inputs: dict[str, Place]
+    steps: list[_BoundStep]
+    index_checks: list[tuple[Place, IndexRange]]
+    outputs: list[Place | Array]
+
+
+class _Workspace:
+    """One set of buffers, and the program's tensors as arrays in them. A copy gets its own."""
+
+    def __init__(self, program: _Program) -> None:
+        buffers = [aligned_bytes(size) for size in program.buffer_bytes]
+
+        def views(places: Sequence[Place]) -> tuple[Array, ...]:
+            return tuple(place.view(buffers) for place in places)
+
+        self.program = program
+        self.lock = threading.Lock()
+        self.inputs = {name: place.view(buffers) for name, place in program.inputs.items()}
+        self.calls = [
+            (step.kernel.entry, views(step.inputs), views(step.outputs)) for step in program.steps
+        ]
+        self.index_checks = [
+            (place.view(buffers), allowed) for place, allowed in program.index_checks
+        ]
+        self.outputs = [x.view(buffers) if isinstance(x, Place) else x for x in program.outputs]
+        _workspaces.add(self)
+
+    def __reduce__(self) -> tuple[type, tuple[_Program]]:
+        return _Workspace, (self.program,)
+
+    def check_indices(self) -> None:
+        for indices, allowed in self.index_checks:
+            allowed.check(indices)
+
+
+_workspaces: weakref.WeakSet[_Workspace] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """The thread that held one is not in a forked child. A run reads nothing that another left."""
+    for workspace in _workspaces:
+        workspace.lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)
 
 
 class Model:
@@ -46,42 +108,40 @@ class Model:
 
     def __init__(self, network: Network, target: str | Target) -> None:
         steps = list(partition(network))
-        self.kernels: dict[Task, Kernel] = {
-            task: build(task, target) for task in dict.fromkeys(s.task for s in steps)
-        }
+        tasks = dict.fromkeys(step.task for step in steps)
+        self.kernels: dict[Task, Kernel] = {task: build(task, target) for task in tasks}
         self.inputs = {
-            name: Parameter(name, SHORT_NAMES[x.dtype], x.shape)
-            for name, x in network.inputs.items()
+            name: Parameter(name, SHORT_NAMES[node.dtype], node.shape)
+            for name, node in network.inputs.items()
         }
-        self.output_names = list(network.outputs)
-        self._lock = threading.Lock()  # there is one set of buffers
-        self._tasks = [step.task for step in steps]
-        self._memory = _plan_memory(network, steps)
-        self._arrays = {name: self._view(node, node.shape) for name, node in network.inputs.items()}
-        self._results = [self._view(value, value.shape) for value in network.outputs.values()]
-        self._calls = [self._bound(step) for step in steps]
+        self.output_names = [name for name, _ in network.outputs]
+        self._workspace = _Workspace(_program(network, steps, self.kernels))
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
-        with self._lock:
+        workspace = self._workspace
+        with workspace.lock:
             self._load(arrays, named)
-            for entry, inputs, outputs in self._calls:
+            for entry, inputs, outputs in workspace.calls:
                 entry(inputs, outputs)
-            results = tuple(result.copy() for result in self._results)
+            workspace.check_indices()
+            results = tuple(result.copy() for result in workspace.outputs)
         return results if len(results) != 1 else results[0]
 
     def profile(self, runs: int = 20, /, **named: Any) -> Profile:
         """Where the time goes: the median over that many runs, for each distinct kernel."""
-        samples = [list[float]() for _ in self._calls]
-        with self._lock:
+        workspace = self._workspace
+        samples = [list[float]() for _ in workspace.calls]
+        with workspace.lock:
             self._load((), named)
             for _ in range(runs):
-                for times, (entry, inputs, outputs) in zip(samples, self._calls):
+                for times, (entry, inputs, outputs) in zip(samples, workspace.calls):
                     start = time.perf_counter()
                     entry(inputs, outputs)
                     times.append(time.perf_counter() - start)
+                workspace.check_indices()
         medians = defaultdict(list)
-        for task, times in zip(self._tasks, samples):
-            medians[task].append(statistics.median(times))
+        for step, times in zip(workspace.program.steps, samples):
+            medians[step.task].append(statistics.median(times))
         shares = (
             Share(str(task), self.kernels[task].origin, len(times), sum(times))
             for task, times in medians.items()
@@ -89,8 +149,9 @@ class Model:
         return Profile(sorted(shares, key=lambda share: -share.seconds))
 
     def _load(self, arrays: Sequence[Any], named: dict[str, Any]) -> None:
-        for name in named.keys() - self.inputs.keys():
-            raise ArgumentTypeError(unknown_name("input", name, self.inputs))
+        unknown = named.keys() - self.inputs.keys()
+        if unknown:
+            raise ArgumentTypeError(unknown_name("input", min(unknown), self.inputs))
         given = dict(zip(self.inputs, arrays)) | named
         if len(given) != len(self.inputs) or len(arrays) + len(named) != len(given):
             raise ArgumentTypeError(
@@ -99,59 +160,26 @@ class Model:
         for name, value in given.items():
             array = as_numpy(value, name)
             self.inputs[name].check(array.dtype, array.shape)
-            self._arrays[name][...] = array
+            self._workspace.inputs[name][...] = array
 
-    def _view(self, value: Value, shape: tuple[int, ...]) -> Array:
+
+def _program(network: Network, steps: Sequence[Step], kernels: dict[Task, Kernel]) -> _Program:
+    memory = MemoryPlan(network, steps)
+    return _Program(
+        memory.buffer_bytes,
+        {name: memory.place(node) for name, node in network.inputs.items()},
+        [_bound(step, kernels[step.task], memory) for step in steps],
+        [(memory.place(indices), allowed) for indices, allowed in network.index_checks()],
+        [memory.place(x) if isinstance(x, Node) else x for _, x in network.outputs],
+    )
+
+
+def _bound(step: Step, kernel: Kernel, memory: MemoryPlan) -> _BoundStep:
+    constants, inputs = [], []
+    for value, parameter in zip(step.inputs, kernel.inputs):
         if isinstance(value, np.ndarray):
-            return value.reshape(shape)
-        return (
-            self._memory[_stored(value, self._memory)][: _bytes(value)]
-            .view(value.dtype)
-            .reshape(shape)
-        )
-
-    def _bound(self, step: Step) -> tuple[Entry, tuple[Array, ...], tuple[Array, ...]]:
-        kernel = self.kernels[step.task]
-        arrays = [
-            (self._view(value, p.shape), p.const) for value, p in zip(step.inputs, kernel.inputs)
-        ]
-        bound = kernel.bind(*(array for array, const in arrays if const))
-        outputs = tuple(self._view(node, node.shape) for node in step.outputs)
-        return bound.entry, tuple(array for array, const in arrays if not const), outputs
-
-
-def _bytes(node: Node) -> int:
-    return Parameter("", SHORT_NAMES[node.dtype], node.shape).nbytes
-
-
-def _stored(node: Node, written: Container[Node]) -> Node:
-    """A reshape that no step writes is a view of its operand."""
-    return node if node in written else node.arguments[0]
-
-
-def _plan_memory(network: Network, steps: Sequence[Step]) -> dict[Node, Array]:
-    """A result takes the buffer that was freed last, which is the likeliest to be in cache."""
-    written = {*network.inputs.values(), *(node for step in steps for node in step.outputs)}
-    last_use: dict[Node, int] = {}
-    for number, step in enumerate(steps):
-        last_use |= dict.fromkeys(
-            (_stored(x, written) for x in (*step.outputs, *step.inputs) if isinstance(x, Node)),
-            number,
-        )
-    kept = [
-        *network.inputs.values(),
-        *(_stored(x, written) for x in network.outputs.values() if isinstance(x, Node)),
-    ]
-    last_use |= dict.fromkeys(kept, len(steps))
-    slots = {node: number for number, node in enumerate(network.inputs.values())}
-    sizes, free = [*map(_bytes, slots)], list[int]()
-    for number, step in enumerate(steps):
-        for node in step.outputs:
-            if not free:
-                free.append(len(sizes))
-                sizes.append(0)
-            slots[node] = free.pop()
-            sizes[slots[node]] = max(sizes[slots[node]], _bytes(node))
-        free += (slots[node] for node, last in last_use.items() if last == number)
-    buffers = [aligned_bytes(size) for size in sizes]
-    return {node: buffers[slot] for node, slot in slots.items()}
+            constants.append(value)
+        else:
+            inputs.append(memory.place(value, parameter.shape))
+    outputs = [memory.place(node) for node in step.outputs]
+    return _BoundStep(step.task, kernel.bind(*constants), inputs, outputs)
