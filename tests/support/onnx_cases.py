@@ -15,6 +15,7 @@ from tunewright.tuner.models.importer import CONVERTERS
 STATIC_INPUTS = {
     "Dropout": [2], "Expand": [1], "Pad": [1, 3], "Reshape": [1], "Resize": [1, 2, 3],
     "Slice": [1, 2, 3, 4], "Split": [1], "Squeeze": [1], "Tile": [1], "TopK": [1], "Unsqueeze": [1],
+    "Upsample": [1],
     **{name: [1] for name in CONVERTERS if name.startswith("Reduce")},
 }  # fmt: skip
 

@@ -14,12 +14,24 @@ from onnx.reference import ReferenceEvaluator
 from tunewright.compiler.dtypes import SHORT_NAMES, Array, DType
 from tunewright.compiler.errors import InputError, unknown_name
 from tunewright.compiler.language.declared import as_shape
-from tunewright.tuner.models import image_converters, math_converters, shape_converters
+from tunewright.tuner.models import (
+    image_converters,
+    math_converters,
+    norm_converters,
+    resize_converters,
+    shape_converters,
+)
 from tunewright.tuner.models.idioms import recognised
 from tunewright.tuner.models.network import Network, Node, Value
 from tunewright.tuner.models.operands import Operands, Unsupported
 
-CONVERTERS = image_converters.CONVERTERS | math_converters.CONVERTERS | shape_converters.CONVERTERS
+CONVERTERS = (
+    image_converters.CONVERTERS
+    | math_converters.CONVERTERS
+    | norm_converters.CONVERTERS
+    | resize_converters.CONVERTERS
+    | shape_converters.CONVERTERS
+)
 
 _OLDEST_OPSET = 13  # older models are converted to it
 _STANDARD = ("", "ai.onnx")
@@ -168,7 +180,9 @@ def _converted(node: onnx.NodeProto, values: Mapping[str, Value], opset: int) ->
         for name, value in attributes.items()
     }
     wanted = max(number for number, name in enumerate(node.output, 1) if name)
-    operands = Operands([values.get(name) for name in node.input], attributes, wanted)
+    label = f"the {node.op_type} node {node.name or node.output[0]!r}"
+    inputs = [values.get(name) for name in node.input]
+    operands = Operands(label, inputs, attributes, set(attributes), wanted)
     result = converter(operands)
     results = result if isinstance(result, list | tuple) else [result]
     if operands.unread or len(results) < wanted:
@@ -212,9 +226,9 @@ def _with_batch_norms_folded(
                 values.get(name) for name in (*node.input[1:], *filter(None, before.input[1:]))
             ]
             if all(isinstance(array, np.ndarray) for array in arrays):
-                scale, shift = math_converters.scale_and_shift(
-                    *arrays[:4], attributes.get("epsilon", 1e-5)
-                )
+                gamma, beta, mean, variance = (array.astype(np.float64) for array in arrays[:4])
+                scale = gamma / np.sqrt(variance + attributes.get("epsilon", 1e-5))
+                shift = beta - mean * scale
                 weight: Array = arrays[4]
                 folded = (
                     weight * scale.reshape(-1, *[1] * (weight.ndim - 1)),

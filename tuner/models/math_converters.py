@@ -3,27 +3,30 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from onnx import helper
 
-from tunewright.compiler.dtypes import F16, F32, SHORT_NAMES, DType
+from tunewright.compiler.dtypes import F16, F32, I64, SHORT_NAMES, extremes
+from tunewright.ops import arguments
+from tunewright.ops.coordinates import replaced
 from tunewright.tuner.models.network import (
     Value,
     call,
     calls,
+    cast,
     pointwise,
     reshaped,
     stored,
     transposed,
+    widened,
 )
 from tunewright.tuner.models.operands import Converter, Operands, Unsupported
 
 _SAME_MEANING = {
     "Abs": "abs", "Add": "add", "And": "logical_and", "BitwiseAnd": "bitwise_and",
     "BitwiseNot": "bitwise_not", "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor",
-    "Ceil": "ceil", "Cos": "cos", "Div": "divide", "Equal": "equal", "Erf": "erf", "Exp": "exp",
+    "Ceil": "ceil", "Cos": "cos", "Div": "divide", "Equal": "equal", "Exp": "exp",
     "Floor": "floor", "Greater": "greater", "GreaterOrEqual": "greater_equal", "IsNaN": "isnan",
     "Less": "less", "LessOrEqual": "less_equal", "Log": "log", "Mul": "multiply", "Neg": "negative",
     "Not": "logical_not", "Or": "logical_or", "Relu": "nn.relu", "Round": "round",
@@ -32,65 +35,99 @@ _SAME_MEANING = {
 }  # fmt: skip
 
 
-def cast(value: Value, dtype: DType) -> Value:
-    if dtype not in SHORT_NAMES:
-        raise Unsupported(f"to {dtype}")
-    return value if value.dtype == dtype else pointwise("cast", value, dtype=dtype.name)
-
-
-def _widened(value: Value) -> Value:
-    return cast(value, F32) if value.dtype == F16 else value
-
-
 def _same(operator: str, node: Operands) -> Value:
     return pointwise(operator, *node.inputs)
 
 
-def _folded(operator: str, node: Operands) -> Value:
-    return functools.reduce(lambda a, b: pointwise(operator, a, b), node.inputs[1:], node[0])
+def _combined(operator: str, node: Operands) -> Value:
+    return functools.reduce(functools.partial(pointwise, operator), node.inputs[1:], node[0])
+
+
+def _wide_sum(node: Operands) -> Value:
+    terms = [widened(node[position]) for position in range(len(node.inputs))]
+    return functools.reduce(functools.partial(pointwise, "add"), terms)
+
+
+def _mean(node: Operands) -> Value:
+    return cast(pointwise("divide", _wide_sum(node), len(node.inputs)), node[0].dtype)
 
 
 def _cast(node: Operands) -> Value:
-    node.get("saturate"), node.get("round_mode")  # they concern only 8-bit floats
-    like = node.optional(1)
-    return cast(
-        node[0],
-        np.dtype(helper.tensor_dtype_to_np_dtype(node.get("to"))) if like is None else like.dtype,
-    )
+    node.ignore("saturate", "round_mode")  # they concern only 8-bit floats
+    x, like = node[0], node.optional(1)
+    dtype = helper.tensor_dtype_to_np_dtype(node.get("to")) if like is None else like.dtype
+    if dtype not in SHORT_NAMES:
+        raise Unsupported(f"to {dtype}")
+    if isinstance(x, np.ndarray) and x.dtype not in SHORT_NAMES:
+        if not np.can_cast(x.dtype, F32):
+            raise Unsupported(f"on {x.dtype}")
+        x = x.astype(F32)  # weights may be stored in a type that kernels lack, such as bfloat16
+    return cast(x, dtype)
 
 
 def _clip(node: Operands) -> Value:
     result = node[0]
     for operator, bound in (("maximum", node.optional(1)), ("minimum", node.optional(2))):
-        result = result if bound is None else pointwise(operator, result, bound)
+        if bound is not None:
+            result = pointwise(operator, result, reshaped(bound, ()))
     return result
 
 
-def _hard_sigmoid(x: Value, alpha: float, beta: float) -> Value:
-    return pointwise(
-        "clip", pointwise("add", pointwise("multiply", x, alpha), beta), a_min=0, a_max=1
-    )
+def _ramp(x: Value, alpha: float, beta: float) -> Value:
+    line = pointwise("add", pointwise("multiply", widened(x), alpha), beta)
+    return pointwise("clip", line, a_min=0, a_max=1)
+
+
+def _hard_sigmoid(node: Operands) -> Value:
+    return cast(_ramp(node[0], node.get("alpha", 0.2), node.get("beta", 0.5)), node[0].dtype)
+
+
+def _hard_swish(node: Operands) -> Value:
+    x = node[0]
+    return cast(pointwise("multiply", x, _ramp(x, 1 / 6, 0.5)), x.dtype)
+
+
+def _leaky_relu(node: Operands) -> Value:
+    wide = pointwise("nn.leaky_relu", widened(node[0]), alpha=node.decimal("alpha", 0.01))
+    return cast(wide, node[0].dtype)
+
+
+def _parametric_relu(node: Operands) -> Value:
+    x, slope = node[0], node[1]
+    return pointwise("where", pointwise("less", x, 0), pointwise("multiply", x, slope), x)
+
+
+def _gelu(node: Operands) -> Value:
+    return pointwise("nn.gelu", node[0], approximate=node.choice("approximate", "none", "tanh"))
 
 
 def _reduce(operator: str, node: Operands) -> Value:
-    rank, keeps = node[0].ndim, bool(node.get("keepdims", 1))
-    axes = sorted(axis % rank for axis in node.get("axes", [], position=1))
+    x, keeps = node[0], bool(node.get("keepdims", 1))
+    axes = {arguments.axis(axis, x.ndim) for axis in node.get("axes", [], position=1)}
     if node.get("noop_with_empty_axes") and not axes:
-        return node[0]
-    return reduced(operator, node[0], axes or list(range(rank)), keeps)
+        return x
+    return reduced(operator, x, sorted(axes) or range(x.ndim), keeps)
 
 
-def reduced(operator: str, x: Value, axes: list[int], keeps: bool = True) -> Value:
-    data, order = stored(x)
-    result = call(operator, data, axis=tuple(sorted(order[axis] for axis in axes)), keepdims=True)
-    kept = transposed(cast(result, x.dtype), order)
-    return (
-        kept if keeps else reshaped(kept, [n for axis, n in enumerate(x.shape) if axis not in axes])
-    )
+def reduced(operator: str, x: Value, axes: Sequence[int], keeps: bool = True) -> Value:
+    result: Value
+    if operator in ("max", "min") and 0 in x.shape:
+        least, greatest = extremes(x.dtype)
+        shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
+        result = np.full(shape, least if operator == "max" else greatest, x.dtype)
+    else:
+        data, order = stored(x)
+        stored_axes = tuple(sorted(order[axis] for axis in axes))
+        result = call(operator, data, axis=stored_axes, keepdims=True)
+        result = transposed(cast(result, x.dtype), order)
+    if keeps:
+        return result
+    return reshaped(result, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
 
 
 def _locate(operator: str, node: Operands) -> Value:
-    axis, keeps = node.axis(0, node[0].ndim), bool(node.get("keepdims", 1))
+    axis = node.axis(0)
+    keeps = bool(node.get("keepdims", 1))
     if not node.get("select_last_index"):
         return call(operator, node[0], axis=axis, keepdims=keeps)
     backwards = call(operator, call("flip", node[0], axis=axis), axis=axis, keepdims=keeps)
@@ -98,135 +135,47 @@ def _locate(operator: str, node: Operands) -> Value:
 
 
 def _top(node: Operands) -> Sequence[Value]:
-    node.get("sorted")  # unsorted means in any order
-    (k,) = node.get("k", position=1)
-    if k < 1:
-        raise Unsupported("with k=0")
-    return calls(
-        "topk", node[0], k=k, axis=node.get("axis", -1), is_ascend=not node.get("largest", 1)
-    )
+    node.ignore("sorted")  # unsorted means in any order
+    x, is_ascend = node[0], not node.get("largest", 1)
+    count = arguments.integer(np.asarray(node.get("k", position=1)).item(), "k", least=0)
+    if count == 0:
+        shape = replaced(x.shape, node.axis(-1), 0)
+        return np.empty(shape, x.dtype), np.empty(shape, I64)
+    return calls("topk", x, k=count, axis=node.get("axis", -1), is_ascend=is_ascend)
 
 
 def _gemm(node: Operands) -> Value:
-    a = transposed(node[0], (1, 0)) if node.get("transA") else node[0]
-    result: Value = call("nn.dense" if node.get("transB") else "nn.matmul", a, node[1])
-    alpha, beta, addend = node.get("alpha", 1), node.get("beta", 1), node.optional(2)
-    if alpha != 1:
-        result = pointwise("multiply", result, alpha)
-    if addend is not None and beta:
-        result = pointwise(
-            "add", result, addend if beta == 1 else pointwise("multiply", addend, beta)
-        )
-    return cast(result, node[0].dtype)
+    a = node[0]
+    if node.get("transA") and a.ndim > 1:
+        a = transposed(a, (*range(a.ndim - 2), a.ndim - 1, a.ndim - 2))
+    alpha, beta = node.get("alpha", 1), node.get("beta", 1)
+    addend = node.optional(2) if beta else None
+    rows = reshaped(a, (math.prod(a.shape[:-1]), a.shape[-1]))
+    result = _product(rows, node, is_final=alpha == 1 and addend is None)
+    result = _scaled(reshaped(result, (*a.shape[:-1], result.shape[-1])), alpha)
+    if addend is not None:
+        result = pointwise("add", result, _scaled(widened(addend), beta))
+    return cast(result, a.dtype)
 
 
-def _layer_norm(node: Operands) -> list[Value]:
-    x, epsilon = node[0], node.get("epsilon", 1e-5)
-    node.choice("stash_type", 1)
-    axis = node.axis(-1, x.ndim)
-    affine = [_spread(value, x.shape[axis:]) for value in node.inputs[1:] if value is not None]
-    results: list[Value] = [
-        call("nn.layer_norm", x, *affine, axis=axis - x.ndim, epsilon=_short(epsilon))
-    ]
-    if node.results > 1:
-        mean, deviation = _moments(cast(x, F32), list(range(axis, x.ndim)), epsilon)
-        results += [mean, deviation]
-    return results
+def _product(rows: Value, node: Operands, is_final: bool) -> Value:
+    """Of a Gemm. One of float16 stays in float32 if a step follows."""
+    weight, is_transposed = node[1], node.get("transB")
+    if rows.dtype == F16 and not is_final:
+        columns = weight if is_transposed else transposed(weight, (1, 0))
+        return call("nn.dense", rows, columns, out_dtype=F32.name)
+    return call("nn.dense" if is_transposed else "nn.matmul", rows, weight)
 
 
-def _spread(value: Value, shape: tuple[int, ...]) -> Value:
-    return value if value.shape == shape else call("broadcast_to", value, shape)
-
-
-def _short(number: float) -> float:
-    """A float32 attribute as the decimal that it came from."""
-    return float(str(np.float32(number)))
-
-
-def _moments(x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value]:
-    """The mean, and the inverse of the standard deviation."""
-    mean = reduced("mean", x, axes)
-    variance = reduced("mean", pointwise("power", pointwise("subtract", x, mean), 2), axes)
-    return mean, pointwise("rsqrt", pointwise("add", variance, epsilon))
-
-
-def per_channel(value: Value, rank: int) -> Value:
-    return reshaped(value, (1, -1, *[1] * (rank - 2)))
-
-
-def _instance_norm(node: Operands) -> Value:
-    x = node[0]
-    mean, deviation = _moments(_widened(x), list(range(2, x.ndim)), node.get("epsilon", 1e-5))
-    scale = pointwise("multiply", deviation, per_channel(node[1], x.ndim))
-    normal = pointwise("multiply", pointwise("subtract", x, mean), scale)
-    return cast(pointwise("add", normal, per_channel(node[2], x.ndim)), x.dtype)
-
-
-def _batch_norm(node: Operands) -> Value:
-    node.choice("training_mode", 0), node.get("momentum")
-    x, epsilon = node[0], node.get("epsilon", 1e-5)
-    gamma, beta, mean, variance = parameters = [per_channel(node[n], x.ndim) for n in range(1, 5)]
-    scale: Any
-    shift: Any
-    if all(isinstance(value, np.ndarray) for value in parameters):
-        scale, shift = (part.astype(x.dtype) for part in scale_and_shift(*parameters, epsilon))
-    else:
-        scale = pointwise(
-            "multiply", gamma, pointwise("rsqrt", pointwise("add", variance, epsilon))
-        )
-        shift = pointwise("subtract", beta, pointwise("multiply", mean, scale))
-    return cast(pointwise("add", pointwise("multiply", x, scale), shift), x.dtype)
-
-
-def scale_and_shift(*parameters: Any) -> tuple[Any, Any]:
-    """Of a batch normalisation, from its gamma, beta, mean, variance and epsilon."""
-    gamma, beta, mean, variance, epsilon = (np.asarray(value, np.float64) for value in parameters)
-    scale = gamma / np.sqrt(variance + epsilon)
-    return scale, beta - mean * scale
-
-
-def _log_softmax(node: Operands) -> Value:
-    """Even a result near 0 must be accurate, so the sum leaves the greatest term's 1 out."""
-    x, axes = _widened(node[0]), [node.axis(-1, node[0].ndim)]
-    shifted = pointwise("subtract", x, reduced("max", x, axes))
-    is_greatest = pointwise("equal", shifted, 0)
-    others = reduced("sum", pointwise("where", is_greatest, 0, pointwise("exp", shifted)), axes)
-    excess = pointwise(
-        "add", others, pointwise("subtract", reduced("sum", cast(is_greatest, x.dtype), axes), 1)
-    )
-    return cast(
-        pointwise("subtract", shifted, pointwise("log_add_exp", 0, pointwise("log", excess))),
-        node[0].dtype,
-    )
+def _scaled(value: Value, factor: float) -> Value:
+    return value if factor == 1 else pointwise("multiply", value, factor)
 
 
 def _dropout(node: Operands) -> list[Value]:
-    node.get("seed")
+    node.ignore("seed", "ratio")
     if node.get("training_mode", position=2):
         raise Unsupported("in training mode")
-    return [node[0], *[np.ones(node[0].shape, bool)] * (node.results - 1)]
-
-
-def _response_norm(node: Operands) -> Value:
-    x, size = _widened(node[0]), node.get("size")
-    squares = reshaped(
-        pointwise("multiply", x, x), (x.shape[0], 1, x.shape[1], math.prod(x.shape[2:]))
-    )
-    mean = call(
-        "nn.pool_nd",
-        squares,
-        (size, 1),
-        padding=((size - 1) // 2, 0, size // 2, 0),
-        pool_type="avg",
-    )
-    base = pointwise(
-        "add",
-        pointwise("multiply", reshaped(mean, x.shape), node.get("alpha", 1e-4)),
-        node.get("bias", 1.0),
-    )
-    return cast(
-        pointwise("divide", x, pointwise("power", base, node.get("beta", 0.75))), node[0].dtype
-    )
+    return [node[0], np.broadcast_to(True, node[0].shape)]
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -237,35 +186,26 @@ CONVERTERS: dict[str, Converter] = {
     },
     "ArgMax": functools.partial(_locate, "argmax"),
     "ArgMin": functools.partial(_locate, "argmin"),
-    "BatchNormalization": _batch_norm,
     "Cast": _cast,
     "CastLike": _cast,
     "Clip": _clip,
     "Dropout": _dropout,
-    "Gelu": lambda n: pointwise(
-        "nn.gelu", n[0], approximate=n.choice("approximate", "none", "tanh")
-    ),
+    "Erf": lambda node: cast(pointwise("erf", node[0]), node[0].dtype),
+    "Gelu": _gelu,
     "Gemm": _gemm,
-    "HardSigmoid": lambda n: _hard_sigmoid(n[0], n.get("alpha", 0.2), n.get("beta", 0.5)),
-    "HardSwish": lambda n: pointwise("multiply", n[0], _hard_sigmoid(n[0], 1 / 6, 0.5)),
-    "Identity": lambda n: n[0],
-    "InstanceNormalization": _instance_norm,
-    "LayerNormalization": _layer_norm,
-    "LeakyRelu": lambda n: pointwise("nn.leaky_relu", n[0], alpha=_short(n.get("alpha", 0.01))),
-    "LogSoftmax": _log_softmax,
-    "LRN": _response_norm,
-    "MatMul": lambda n: call("nn.matmul", n[0], n[1]),
-    "Max": functools.partial(_folded, "maximum"),
-    "Mean": lambda n: pointwise("divide", _folded("add", n), len(n.inputs)),
-    "Min": functools.partial(_folded, "minimum"),
-    "Mod": lambda n: pointwise("mod" if n.get("fmod") else "floor_mod", n[0], n[1]),
-    "Pow": lambda n: cast(pointwise("power", n[0], n[1]), n[0].dtype),
-    "PRelu": lambda n: pointwise(
-        "where", pointwise("less", n[0], 0), pointwise("multiply", n[0], n[1]), n[0]
-    ),
-    "Reciprocal": lambda n: pointwise("divide", 1, n[0]),
-    "Softmax": lambda n: call("nn.softmax", n[0], axis=n.get("axis", -1)),
-    "Softplus": lambda n: pointwise("log_add_exp", n[0], 0),
-    "Sum": functools.partial(_folded, "add"),
+    "HardSigmoid": _hard_sigmoid,
+    "HardSwish": _hard_swish,
+    "Identity": lambda node: node[0],
+    "LeakyRelu": _leaky_relu,
+    "MatMul": lambda node: call("nn.matmul", node[0], node[1]),
+    "Max": functools.partial(_combined, "maximum"),
+    "Mean": _mean,
+    "Min": functools.partial(_combined, "minimum"),
+    "Mod": lambda node: _same("mod" if node.get("fmod") else "floor_mod", node),
+    "Pow": lambda node: cast(_same("power", node), node[0].dtype),
+    "PRelu": _parametric_relu,
+    "Reciprocal": lambda node: pointwise("divide", 1, node[0]),
+    "Softplus": lambda node: pointwise("log_add_exp", node[0], 0),
+    "Sum": lambda node: cast(_wide_sum(node), node[0].dtype),
     "TopK": _top,
 }
