@@ -11,7 +11,7 @@ import pytest
 import tunewright as tw
 from tunewright.ops.registry import LIBRARY, signature_text, summary
 from tunewright.tuner.logs.record import Record
-from tunewright.tuner.models.importer import CONVERTERS
+from tunewright.tuner.models.converters import CONVERTERS
 
 ROOT = Path(__file__).parents[1]
 
