@@ -234,6 +234,8 @@ def _top(draw):
 def _softmax(draw):
     shape = draw.shape(1)
     draw.maybe(axis=draw.axis(len(shape)))
+    if len(shape) == 1 and draw.opset < 13:  # the default was 1
+        draw.attributes["axis"] = 0
     return [draw.array(shape)]
 
 
