@@ -3,7 +3,6 @@
 import ctypes
 import os
 import platform
-import threading
 import time
 from collections.abc import Sequence
 from functools import cache
@@ -14,7 +13,7 @@ import numpy as np
 
 from tunewright.compiler.cpu import host
 from tunewright.compiler.dtypes import Array
-from tunewright.compiler.llvm.machine import Library, Machine, machine_for
+from tunewright.compiler.llvm.machine import Library, Machine, llvm_lock, machine_for
 from tunewright.compiler.lowering.memory import ALIGNMENT
 from tunewright.compiler.signature import Parameter, Signature
 from tunewright.compiler.target import Binary, Entry, Executable, Timer
@@ -24,8 +23,6 @@ _SERVICES = ["parallel", "limit_threads", "scratch", "after_fork", "entry"]
 _METH_FASTCALL = 0x80
 _NEW_FROM_DESCR, _SET_BASE_OBJECT = 94, 282  # slots of NumPy's C API
 _UNUSED = 1  # stands for an input that a function never reads; 0 would mean "passed by the caller"
-
-_starting = threading.Lock()
 
 
 def cpu_machine(architecture: str) -> Machine:
@@ -119,7 +116,7 @@ def _start() -> _Runtime:
 
 
 def runtime() -> _Runtime:
-    with _starting:
+    with llvm_lock:  # so that it starts once, and no fork finds it half started
         return _start()
 
 

@@ -1,15 +1,25 @@
 """LLVM itself: IR text to an object file or to assembly."""
 
 import itertools
-import threading
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 
 import llvmlite.binding as llvm
 
+_LIBRARIES_PER_LINKER = 32
+
 _numbers = itertools.count()
-_lock = threading.Lock()  # a target machine compiles one module at a time
+
+# llvmlite takes this re-entrant lock for each call into LLVM, whoever makes it. A fork waits for
+# it, since the child would have neither the thread that holds it nor an LLVM in a sound state.
+llvm_lock = llvm.ffi.lib._lock
+os.register_at_fork(
+    before=llvm_lock.__enter__,
+    after_in_parent=llvm_lock.__exit__,
+    after_in_child=llvm_lock.__exit__,
+)
 
 
 @cache
@@ -29,6 +39,16 @@ def _without_strength_reduction() -> Iterator[None]:
         llvm.set_option("tunewright", "-disable-lsr=false")
 
 
+@contextmanager
+def _disposing(passes: llvm.ModulePassManager) -> Iterator[llvm.ModulePassManager]:
+    """Its own `close` frees nothing: an empty `_dispose` of another base hides the real one."""
+    try:
+        yield passes
+    finally:
+        llvm.newpassmanagers.NewPassManager._dispose(passes)
+        passes.detach()
+
+
 class Machine:
     """A processor to compile for. It is costly to make, so get it from `machine_for`."""
 
@@ -39,23 +59,24 @@ class Machine:
             cpu, features, opt=2, reloc="pic", codemodel="small"
         )
         self._machine.set_asm_verbosity(True)
-        self._builder = llvm.create_pass_builder(
-            self._machine, llvm.create_pipeline_tuning_options()
-        )
+        # They are kept, since LLVM never gets all of a builder's memory back.
+        self._builder = self._pass_builder(speed_level=2)
+        self._plainest_builder = self._pass_builder(speed_level=0)
 
     def object_code(self, text: str, has_coroutines: bool = False) -> bytes:
-        with _lock, _without_strength_reduction(), self._tidied(text) as module:
+        with llvm_lock, _without_strength_reduction(), self._tidied(text) as module:
             if has_coroutines:  # only a whole pipeline can split them, and the smallest will do
-                builder = llvm.create_pass_builder(
-                    self._machine, llvm.create_pipeline_tuning_options(0)
-                )
-                with builder, builder.getModulePassManager() as passes:
-                    passes.run(module, builder)
+                with _disposing(self._plainest_builder.getModulePassManager()) as passes:
+                    passes.run(module, self._plainest_builder)
             return bytes(self._machine.emit_object(module))
 
     def assembly(self, text: str) -> str:
-        with _lock, _without_strength_reduction(), self._tidied(text) as module:
+        with llvm_lock, _without_strength_reduction(), self._tidied(text) as module:
             return str(self._machine.emit_assembly(module))
+
+    def _pass_builder(self, speed_level: int) -> llvm.PassBuilder:
+        options = llvm.create_pipeline_tuning_options(speed_level)
+        return llvm.create_pass_builder(self._machine, options)
 
     def _tidied(self, text: str) -> llvm.ModuleRef:
         """The emitter has done the vectorising and unrolling, so three passes are enough."""
@@ -65,7 +86,7 @@ class Machine:
         # The default context would keep every constant of every module for good.
         module = llvm.parse_assembly(header + text, llvm.create_context())
         module.verify()  # invalid IR would end the process later
-        with llvm.create_new_module_pass_manager() as passes:
+        with _disposing(llvm.create_new_module_pass_manager()) as passes:
             passes.add_sroa_pass()
             passes.add_instruction_combine_pass()
             passes.add_simplify_cfg_pass()
@@ -76,12 +97,15 @@ class Machine:
 machine_for = cache(Machine)
 
 
-@cache
-def _linker() -> llvm.LLJIT:
-    """JITLink keeps an object's sections together. MCJIT may put them more than 2 GB apart in a
-    large process, and then ends it.
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> llvm.LLJIT:
+    """A linker keeps 9 KB of each library that it has unloaded, so each serves only a few.
+
+    It is freed with the last of them, as each library holds a share of its linker.
     """
     _start()
+    # JITLink keeps an object's sections together. MCJIT may put them more than 2 GB apart in a
+    # large process, and then ends it.
     return llvm.create_lljit_compiler(use_jit_link=True)
 
 
@@ -96,7 +120,10 @@ class Library:
             builder.export_symbol(name)
         for name, address in (imports or {}).items():
             builder.import_symbol(name, address)
-        self._linked = builder.link(_linker(), f"library{next(_numbers)}")
+        with llvm_lock:
+            number = next(_numbers)
+            linker = _linker(number // _LIBRARIES_PER_LINKER)
+            self._linked = builder.link(linker, f"library{number}")
 
     def address(self, name: str) -> int:
         return int(self._linked[name])
