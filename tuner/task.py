@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from tunewright.compiler import canonical
 from tunewright.compiler.bounds import check_reads
-from tunewright.compiler.caching import cached_property
+from tunewright.compiler.caching import cached_property, note_new_graph
 from tunewright.compiler.errors import ArgumentTypeError, InputError
 from tunewright.compiler.graph import Formula, Graph
 from tunewright.compiler.knobs import Config, Space
@@ -132,6 +132,7 @@ class Task:
         self._adopt(graph, str(call), call.function if len(list(call.names())) == 1 else None)
 
     def _adopt(self, graph: Graph, workload: str, operator: Operator | None) -> None:
+        note_new_graph()
         self.graph = graph
         self._workload = workload
         self._operator = operator

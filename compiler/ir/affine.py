@@ -6,9 +6,9 @@ anything else. Each atom has a known range, which lets divisions and comparisons
 
 import math
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from operator import attrgetter
 
+from tunewright.compiler.caching import memoized
 from tunewright.compiler.dtypes import BOOL, I64, wrap
 from tunewright.compiler.ir.expr import FALSE, TRUE, ZERO, Expr, Op, const, node
 
@@ -101,7 +101,7 @@ def is_bounded(expr: Expr) -> bool:
     return expr.range[0] > -_SAFE_MAGNITUDE and expr.range[1] < _SAFE_MAGNITUDE
 
 
-@lru_cache(maxsize=4096)
+@memoized(maxsize=4096)
 def floordiv(expr: Expr, divisor: int) -> Expr:
     """`expr // divisor`, for a positive divisor."""
     whole, rest = _divide_terms(expr, divisor)
@@ -119,7 +119,7 @@ def floordiv(expr: Expr, divisor: int) -> Expr:
     return linear([(whole, 1), (quotient, 1)])
 
 
-@lru_cache(maxsize=4096)
+@memoized(maxsize=4096)
 def mod(expr: Expr, divisor: int) -> Expr:
     """`expr % divisor`, for a positive divisor."""
     _, rest = _divide_terms(expr, divisor)

@@ -1,15 +1,14 @@
 """What is known at compile time about the lanes of a vector."""
 
-from functools import lru_cache
-
 import numpy as np
 
+from tunewright.compiler.caching import memoized
 from tunewright.compiler.dtypes import Array
 from tunewright.compiler.ir import affine, meaning
 from tunewright.compiler.ir.expr import Expr, Op, walk
 
 
-@lru_cache(maxsize=1024)
+@memoized(maxsize=1024)
 def fixed_lanes(expr: Expr) -> tuple[int, ...] | None:
     """The value of each lane of an integer or a condition, if it is always the same."""
     if expr.variables or expr.buffers or any(e.dtype.kind == "f" for e in walk(expr)):
@@ -26,7 +25,7 @@ def lane_pattern(offset: Expr) -> tuple[Expr, tuple[int, ...]] | None:
     return None if steps is None else (affine.plus(base, constant), steps)
 
 
-@lru_cache(maxsize=1024)
+@memoized(maxsize=1024)
 def _pattern(offset: Expr) -> tuple[Expr, tuple[int, ...] | None]:
     vector, base = affine.partition(offset, lambda atom: atom.lanes > 1)
     return base, fixed_lanes(vector)

@@ -1,8 +1,8 @@
 """Expressions and loop trees as text that reads like Python."""
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 
+from tunewright.compiler.caching import memoized
 from tunewright.compiler.dtypes import SHORT_NAMES, type_text
 from tunewright.compiler.ir import affine
 from tunewright.compiler.ir.expr import TRUE, ZERO, Buffer, Expr, Op, Var
@@ -58,7 +58,7 @@ def _listed(expressions: Iterable[Expr]) -> str:
     return ", ".join(map(format_expr, expressions))
 
 
-@lru_cache(maxsize=4096)
+@memoized(maxsize=4096)
 def _shortened(expr: Expr) -> tuple[str, int]:
     """Shared parts are written out at each use, so the text could grow without bound."""
     text, precedence = _format(expr)

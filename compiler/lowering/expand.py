@@ -1,8 +1,8 @@
 """Unrolled loops are written out, and vector loops become values with lanes."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 
+from tunewright.compiler.caching import memoized
 from tunewright.compiler.errors import ScheduleError
 from tunewright.compiler.ir import affine, build, loops
 from tunewright.compiler.ir.expr import FALSE, LAZY, TRUE, Expr, Op, Var, const, lane, node, walk
@@ -93,7 +93,7 @@ def _vector(loop: For, values: Mapping[Var, Expr], copies: int) -> Stmt:
     return _expand(body, {**values, loop.var: affine.plus(lane(stop - start), start)}, TRUE, copies)
 
 
-@lru_cache(maxsize=256)
+@memoized(maxsize=256)
 def _has_lazy(expr: Expr) -> bool:
     return any(inner.attr == LAZY for inner in walk(expr, into=lambda inner: not inner.is_safe))
 

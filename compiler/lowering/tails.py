@@ -11,11 +11,11 @@ for i_0 in range(3):                for i_0 in range(3):
 import math
 from collections.abc import Set
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from tunewright.compiler.caching import memoized
 from tunewright.compiler.interpreter import index_values
 from tunewright.compiler.ir import affine, build, loops
 from tunewright.compiler.ir.expr import FALSE, TRUE, ZERO, Expr, Op, Var, walk
@@ -114,7 +114,7 @@ class _Survey(NamedTuple):
     nodes: int
 
 
-@lru_cache(maxsize=2048)
+@memoized(maxsize=2048)
 def _survey(expr: Expr) -> _Survey:
     nodes = list(walk(expr))
     folded: set[Var] = {axis for e in nodes if e.op is Op.FOLD for axis in e.attr.axes}

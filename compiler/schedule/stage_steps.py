@@ -1,9 +1,9 @@
 """The steps that add and remove stages, by rewriting their formulas."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import TypeAlias
 
+from tunewright.compiler.caching import memoized
 from tunewright.compiler.errors import ScheduleError, unknown_name
 from tunewright.compiler.graph import Definition, Formula, fresh_axes
 from tunewright.compiler.ir import affine, build
@@ -46,7 +46,7 @@ def obstacle_to_absorbing(producer: Formula, reader: Definition) -> str | None:
     return None if all(read.is_safe for read in reads) else "reads it only under a condition"
 
 
-@lru_cache(maxsize=512)
+@memoized(maxsize=512)
 def pack(
     reader: Formula, sources: frozenset[Buffer], layout: Layout | None, name: str
 ) -> tuple[Formula, Formula]:

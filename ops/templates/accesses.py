@@ -1,19 +1,18 @@
 """How a formula walks through memory."""
 
-from functools import lru_cache
-
+from tunewright.compiler.caching import memoized
 from tunewright.compiler.dtypes import DType
 from tunewright.compiler.graph import Formula
 from tunewright.compiler.ir import affine
 from tunewright.compiler.ir.expr import Expr, Op, Var, loads, walk
 
 
-@lru_cache(maxsize=4096)
+@memoized(maxsize=4096)
 def offset_of(load: Expr) -> Expr:
     return affine.flatten(load.args, load.attr.shape)
 
 
-@lru_cache(maxsize=8192)
+@memoized(maxsize=8192)
 def stride(load: Expr, axis: Var) -> int | None:
     """How many elements one step along the axis moves the load, if that is always the same."""
     terms, _ = affine.terms_of(offset_of(load))
@@ -42,7 +41,7 @@ def has_windows(formula: Formula) -> bool:
     )
 
 
-@lru_cache(maxsize=512)
+@memoized(maxsize=512)
 def widest_dtype(formula: Formula) -> DType:
     """Of the values that are worked on, which decides how many fit in a register."""
     roots = formula.reduction.args if formula.reduction else (formula.body,)

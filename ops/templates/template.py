@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
+from tunewright.compiler.caching import memoized
 from tunewright.compiler.graph import Definition, Formula, Routine
 from tunewright.compiler.ir.loops import LoopKind
 from tunewright.compiler.knobs import Config, Knobs
@@ -12,7 +13,7 @@ from tunewright.compiler.schedule import Schedule, Step, loop_steps
 from tunewright.compiler.schedule.stage import Site, Stage
 
 # Neighbouring configs take mostly the same steps.
-_remembered = lru_cache(maxsize=8192)
+_remembered = memoized(maxsize=8192)
 _split, _fuse = _remembered(loop_steps.split), _remembered(loop_steps.fuse)
 _reorder, _mark = _remembered(loop_steps.reorder), _remembered(loop_steps.mark)
 

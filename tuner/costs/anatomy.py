@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
+from tunewright.compiler.caching import memoized
 from tunewright.compiler.graph import Formula, known_buffers
 from tunewright.compiler.ir import affine, build
 from tunewright.compiler.ir.expr import LAZY, RARE, Buffer, Expr, Op, Var, walk
@@ -76,7 +76,7 @@ class Placed(NamedTuple):
     threads: int
 
 
-@lru_cache(maxsize=2048)
+@memoized(maxsize=2048)
 def traits(formula: Formula) -> Traits:
     # What is seldom worked out costs nothing.
     usual = build.rewriter(lambda expr: expr.args[2] if expr.attr == RARE else expr)
@@ -160,7 +160,7 @@ def widen(spans: Spans, level: Level) -> None:
         spans[axis] *= count
 
 
-@lru_cache(maxsize=4096)
+@memoized(maxsize=4096)
 def _levels(
     stage: Stage, region: tuple[int, ...] | None
 ) -> tuple[tuple[Level, ...], tuple[tuple[str, int], ...]]:

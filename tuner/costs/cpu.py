@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
+from tunewright.compiler.caching import memoized
 from tunewright.compiler.cpu.target import CpuTarget
 from tunewright.compiler.graph import Formula, Routine
 from tunewright.compiler.ir import loops
@@ -121,7 +121,7 @@ def features(schedule: Schedule, target: CpuTarget) -> list[float]:
     return values
 
 
-@lru_cache(maxsize=4096)
+@memoized(maxsize=4096)
 def _formula(
     formula: Formula,
     levels: tuple[Level, ...],
@@ -266,7 +266,7 @@ def _traffic(
     return (amounts[0], amounts[1], amounts[2]), picks
 
 
-@lru_cache(maxsize=256)
+@memoized(maxsize=256)
 def _routine(routine: Routine) -> Facts:
     """Trip counts that depend on the data are guessed."""
 

@@ -1,9 +1,9 @@
 """Steps that all the templates take: vectors along the best axis, and work shared among threads."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
+from tunewright.compiler.caching import memoized
 from tunewright.compiler.cpu.target import CpuTarget
 from tunewright.compiler.graph import Definition, Formula
 from tunewright.compiler.ir import build
@@ -27,7 +27,7 @@ class Direction(NamedTuple):
     rows: int = 1  # how many steps across make a transposition
 
 
-@lru_cache(maxsize=1024)
+@memoized(maxsize=1024)
 def direction(
     formula: Formula, target: CpuTarget, among: tuple[Var, ...] | None = None
 ) -> Direction:
