@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tunewright.compiler.dtypes import BY_SHORT_NAME, SHORT_NAMES, DType, type_text
+from tunewright.compiler.dtypes import BY_SHORT_NAME, SHORT_NAMES, Array, DType, type_text
 from tunewright.compiler.errors import ArgumentTypeError, InputError
 from tunewright.compiler.graph import Graph
 from tunewright.compiler.ir.expr import Buffer
@@ -56,6 +56,10 @@ class Signature(NamedTuple):
     def nbytes(self) -> int:
         return sum(parameter.nbytes for parameter in (*self.inputs, *self.outputs))
 
+    @property
+    def const_positions(self) -> list[int]:
+        return [position for position, parameter in enumerate(self.inputs) if parameter.const]
+
 
 def are_ready(
     inputs: Sequence[Parameter],
@@ -71,15 +75,22 @@ def are_ready(
     for number, (parameter, array) in enumerate(zip((*inputs, *outputs), (*given, *(out or ())))):
         if is_exempt(array):
             continue
-        if type(array) is not np.ndarray or (array.dtype, array.shape) != (
-            parameter.dtype,
-            parameter.shape,
-        ):
+        if not _fits(parameter, array):
             return False
-        is_safe = number < len(inputs) or (
-            array.flags.writeable and not any(np.may_share_memory(array, x) for x in earlier)
-        )
-        if not (is_safe and array.flags.c_contiguous and array.flags.aligned):
+        if number >= len(inputs) and not _can_be_written(array, earlier):
             return False
         earlier.append(array)
     return True
+
+
+def _fits(parameter: Parameter, array: Any) -> bool:
+    return (
+        type(array) is np.ndarray
+        and (array.dtype, array.shape) == (parameter.dtype, parameter.shape)
+        and array.flags.c_contiguous
+        and array.flags.aligned
+    )
+
+
+def _can_be_written(array: Array, others: Sequence[Array]) -> bool:
+    return array.flags.writeable and not any(np.may_share_memory(array, other) for other in others)

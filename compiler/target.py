@@ -1,7 +1,7 @@
 """What every target offers: a description, a compiler, and a way to run what that makes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from tunewright.compiler.device import Device
@@ -33,6 +33,27 @@ class Binary(NamedTuple):
     run_launches: tuple[Launch, ...] = ()
 
 
+class Packed(NamedTuple):
+    """All that a bound kernel keeps of its const inputs, in the memory of its device."""
+
+    prepared: Any  # what the stages that read only const inputs have computed
+    copies: Mapping[int, Any]  # of those that the other stages read, by position among the inputs
+
+    def converted(self, convert: Callable[[Any], Any]) -> "Packed":
+        copies = {position: convert(memory) for position, memory in self.copies.items()}
+        return Packed(convert(self.prepared), copies)
+
+
+def taken(result: Any) -> Any:
+    """An entry's result, for arrays that were already converted for it."""
+    if result is NotImplemented:
+        raise RuntimeError(
+            "a kernel declined arrays that were converted for it: "
+            "tunewright does not know how this Python or NumPy lays them out"
+        )
+    return result
+
+
 class Executable(ABC):
     """A binary, loaded."""
 
@@ -41,8 +62,23 @@ class Executable(ABC):
         """Takes every input."""
 
     @abstractmethod
+    def pack(self, constants: Sequence[Any]) -> Packed:
+        """Runs the stages that read only the const inputs."""
+
+    @abstractmethod
+    def bound_entry(self, packed: Packed) -> Entry:
+        """Takes only the inputs that are not const."""
+
     def bind(self, constants: Sequence[Any]) -> Entry:
-        """Prepares the const inputs now, and takes only the others."""
+        return self.bound_entry(self.pack(constants))
+
+    def download(self, packed: Packed) -> Packed:
+        """As NumPy arrays, which can go to another process."""
+        return packed
+
+    @abstractmethod
+    def upload(self, packed: Packed) -> Packed:
+        """From what `download` gave."""
 
     def accepts(self, array: object) -> bool:
         """Whether an array is the device's own, which the entry checks for itself."""

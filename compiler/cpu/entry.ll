@@ -2,12 +2,14 @@
 ; holding a %plan. It takes only exact, contiguous ndarrays that do not overlap an output, and
 ; answers NotImplemented to anything else, which Python then converts or refuses.
 
-%array = type { i64, ptr, ptr, i32, ptr, ptr, ptr, ptr, i32 } ; PyArrayObject
+; PyArrayObject, from its type on: type, data, rank, dimensions, strides, base, descr, flags.
+%array = type { ptr, ptr, i32, ptr, ptr, ptr, ptr, i32 }
 ; An argument: descr, rank, dimensions, bytes, and its data if the kernel holds it.
 %argument = type { ptr, i64, ptr, i64, ptr }
 ; The function, its prepared memory, scratch bytes, inputs given, all inputs, outputs; then NumPy's
-; array type, uint8 descr, PyArray_NewFromDescr and PyArray_SetBaseObject; None; NotImplemented.
-%plan = type { ptr, ptr, i64, i64, i64, i64, ptr, ptr, ptr, ptr, ptr, ptr, [0 x %argument] }
+; array type, uint8 descr, PyArray_NewFromDescr and PyArray_SetBaseObject; None; NotImplemented;
+; and how many bytes of an object come before its type.
+%plan = type { ptr, ptr, i64, i64, i64, i64, ptr, ptr, ptr, ptr, ptr, ptr, i64, [0 x %argument] }
 
 declare ptr @PyBytes_AsString(ptr)
 declare ptr @PyErr_NoMemory()
@@ -41,7 +43,7 @@ inputs.left:
   %more.inputs = icmp slt i64 %in, %input.count
   br i1 %more.inputs, label %input, label %results
 input:
-  %input.spec = getelementptr %plan, ptr %plan, i64 0, i32 12, i64 %in
+  %input.spec = getelementptr %plan, ptr %plan, i64 0, i32 13, i64 %in
   %held.at = getelementptr %argument, ptr %input.spec, i64 0, i32 4
   %held = load ptr, ptr %held.at
   %is.held = icmp ne ptr %held, null
@@ -80,7 +82,7 @@ outputs.left:
   br i1 %more.outputs, label %output, label %run
 output:
   %position = add i64 %input.count, %out
-  %output.spec = getelementptr %plan, ptr %plan, i64 0, i32 12, i64 %position
+  %output.spec = getelementptr %plan, ptr %plan, i64 0, i32 13, i64 %position
   br i1 %fresh, label %output.new, label %output.given
 output.new:
   %array = call ptr @new_array(ptr %plan, ptr %output.spec)
@@ -88,7 +90,7 @@ output.new:
   br i1 %no.array, label %drop.fail, label %output.made
 output.made:
   call i32 @PyTuple_SetItem(ptr %tuple, i64 %out, ptr %array)
-  %made = call ptr @pointer(ptr %array, i64 2)
+  %made = call ptr @array_data(ptr %plan, ptr %array)
   br label %output.known
 output.given:
   %target = call ptr @PyTuple_GetItem(ptr %tuple, i64 %out)
@@ -154,22 +156,35 @@ define internal ptr @pointer(ptr %words, i64 %number) alwaysinline {
   ret ptr %word
 }
 
+define internal ptr @from_type_on(ptr %plan, ptr %object) alwaysinline {
+  %offset = call i64 @field(ptr %plan, i64 12)
+  %fields = getelementptr i8, ptr %object, i64 %offset
+  ret ptr %fields
+}
+
+define internal ptr @array_data(ptr %plan, ptr %object) alwaysinline {
+  %fields = call ptr @from_type_on(ptr %plan, ptr %object)
+  %data = call ptr @pointer(ptr %fields, i64 1)
+  ret ptr %data
+}
+
 ; The array's data, or null unless it has the argument's type and all these flags.
 define internal ptr @data_of(ptr %plan, ptr %spec, ptr %object, i32 %flags) {
 entry:
-  %type = call ptr @pointer(ptr %object, i64 1)
+  %fields = call ptr @from_type_on(ptr %plan, ptr %object)
+  %type = load ptr, ptr %fields
   %ndarray = call ptr @pointer(ptr %plan, i64 6)
   %is.array = icmp eq ptr %type, %ndarray
   br i1 %is.array, label %describe, label %unfit
 describe:
-  %rank.at = getelementptr %array, ptr %object, i64 0, i32 3
-  %flags.at = getelementptr %array, ptr %object, i64 0, i32 8
+  %rank.at = getelementptr %array, ptr %fields, i64 0, i32 2
+  %flags.at = getelementptr %array, ptr %fields, i64 0, i32 7
   %rank.narrow = load i32, ptr %rank.at
   %rank = zext i32 %rank.narrow to i64
   %all.flags = load i32, ptr %flags.at
   %its.flags = and i32 %all.flags, %flags
-  %descr = call ptr @pointer(ptr %object, i64 7)
-  %shape = call ptr @pointer(ptr %object, i64 4)
+  %descr = call ptr @pointer(ptr %fields, i64 6)
+  %shape = call ptr @pointer(ptr %fields, i64 3)
   %wanted.descr = load ptr, ptr %spec
   %wanted.rank = call i64 @field(ptr %spec, i64 1)
   %wanted.shape = call ptr @pointer(ptr %spec, i64 2)
@@ -190,7 +205,7 @@ compare:
   %same.extent = icmp eq i64 %extent, %wanted.extent
   br i1 %same.extent, label %axes.left, label %unfit
 fit:
-  %data = call ptr @pointer(ptr %object, i64 2)
+  %data = call ptr @pointer(ptr %fields, i64 1)
   ret ptr %data
 unfit:
   ret ptr null
@@ -198,7 +213,7 @@ unfit:
 
 define internal i1 @overlaps_earlier(ptr %plan, ptr %data, i64 %position, ptr %start) {
 entry:
-  %bytes.at = getelementptr %plan, ptr %plan, i64 0, i32 12, i64 %position, i32 3
+  %bytes.at = getelementptr %plan, ptr %plan, i64 0, i32 13, i64 %position, i32 3
   %bytes = load i64, ptr %bytes.at
   %end = getelementptr i8, ptr %start, i64 %bytes
   br label %left
@@ -208,7 +223,7 @@ left:
   br i1 %more, label %compare, label %done
 compare:
   %other.start = call ptr @pointer(ptr %data, i64 %other)
-  %other.bytes.at = getelementptr %plan, ptr %plan, i64 0, i32 12, i64 %other, i32 3
+  %other.bytes.at = getelementptr %plan, ptr %plan, i64 0, i32 13, i64 %other, i32 3
   %other.bytes = load i64, ptr %other.bytes.at
   %other.end = getelementptr i8, ptr %other.start, i64 %other.bytes
   %starts.before = icmp ult ptr %start, %other.end
@@ -246,7 +261,7 @@ block:
   %no.base = icmp eq ptr %base, null
   br i1 %no.base, label %failed, label %view
 view:
-  %memory = call ptr @pointer(ptr %base, i64 2)
+  %memory = call ptr @array_data(ptr %plan, ptr %base)
   %beyond = getelementptr i8, ptr %memory, i64 63
   %aligned = call ptr @llvm.ptrmask.p0.i64(ptr %beyond, i64 -64)
   call void @Py_IncRef(ptr %descr)

@@ -16,13 +16,17 @@ from tunewright.compiler.dtypes import Array
 from tunewright.compiler.llvm.machine import Library, Machine, llvm_lock, machine_for
 from tunewright.compiler.lowering.memory import ALIGNMENT
 from tunewright.compiler.signature import Parameter, Signature
-from tunewright.compiler.target import Binary, Entry, Executable, Timer
+from tunewright.compiler.target import Binary, Entry, Executable, Packed, Timer, taken
 
 _RELAX = {"x86_64": "llvm.x86.sse2.pause()", "aarch64": "llvm.aarch64.isb(i32 15)"}
 _SERVICES = ["parallel", "limit_threads", "scratch", "after_fork", "entry"]
 _METH_FASTCALL = 0x80
 _NEW_FROM_DESCR, _SET_BASE_OBJECT = 94, 282  # slots of NumPy's C API
-_UNUSED = 1  # stands for an input that a function never reads; 0 would mean "passed by the caller"
+# An object's header ends with its type. Free-threaded Python has 16 bytes more before that.
+_TYPE_OFFSET = object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p)
+# In a plan, these stand in place of the address of an input that the kernel holds.
+_PASSED = 0  # the caller gives it
+_UNUSED = 1  # the function never reads it
 
 
 def cpu_machine(architecture: str) -> Machine:
@@ -45,6 +49,13 @@ def aligned_bytes(count: int) -> Array:
     return memory[-memory.ctypes.data % ALIGNMENT :][:count]
 
 
+def aligned_zeros(count: int) -> Array:
+    """For memory that may be pickled, whose padding must not carry off what the heap held."""
+    memory = aligned_bytes(count)
+    memory.fill(0)
+    return memory
+
+
 def aligned_copy(array: Array) -> Array:
     copy = aligned_bytes(array.nbytes).view(array.dtype.name).reshape(array.shape)
     copy[...] = array
@@ -52,13 +63,17 @@ def aligned_copy(array: Array) -> Array:
 
 
 def host_timer(entry: Entry, inputs: Sequence[Array], outputs: Sequence[Array]) -> Timer:
-    given, results = tuple(inputs), tuple(outputs)
+    given = tuple(inputs)
+    results = tuple(outputs)
 
     def seconds(calls: int) -> float:
+        answer = None
         start = time.perf_counter()
         for _ in range(calls):
-            entry(given, results)
-        return time.perf_counter() - start
+            answer = entry(given, results)
+        elapsed = time.perf_counter() - start
+        taken(answer)
+        return elapsed
 
     return seconds
 
@@ -99,7 +114,7 @@ class _Runtime:
         api = open_capsule(np._core.multiarray._ARRAY_API, None)  # type: ignore[attr-defined]
         self.python_words = [
             id(np.ndarray), id(np.dtype(np.uint8)), api[_NEW_FROM_DESCR], api[_SET_BASE_OBJECT],
-            id(None), id(NotImplemented),
+            id(None), id(NotImplemented), _TYPE_OFFSET,
         ]  # fmt: skip
         # Workers may still be spinning in this code while the interpreter shuts down.
         library.keep_for_good()
@@ -131,20 +146,31 @@ class CpuExecutable(Executable):
     def entry(self) -> Entry:
         inputs, outputs = self._signature
         scratch = self._binary.scratch_bytes + self._binary.prepared_bytes
-        return self._entry("whole", [0] * len(inputs), outputs, aligned_bytes(0), scratch)
+        return self._entry("whole", [_PASSED] * len(inputs), outputs, aligned_bytes(0), scratch)
 
-    def bind(self, constants: Sequence[Any]) -> Entry:
-        (inputs, outputs), binary = self._signature, self._binary
-        prepared = aligned_bytes(binary.prepared_bytes)
-        held = [0 if parameter.const else _UNUSED for parameter in inputs]
-        self._entry("prepare", held, (), prepared, binary.scratch_bytes)(tuple(constants), None)
-        positions = (n for n, parameter in enumerate(inputs) if parameter.const)
-        copies = {n: aligned_copy(x) for n, x in zip(positions, constants) if binary.read_by_run[n]}
-        held = [
-            copies[n].ctypes.data if n in copies else _UNUSED * p.const
-            for n, p in enumerate(inputs)
-        ]
-        return self._entry("run", held, outputs, prepared, binary.scratch_bytes, copies)
+    def pack(self, constants: Sequence[Any]) -> Packed:
+        binary = self._binary
+        prepared = aligned_zeros(binary.prepared_bytes)
+        held = [_PASSED if parameter.const else _UNUSED for parameter in self._signature.inputs]
+        prepare = self._entry("prepare", held, (), prepared, binary.scratch_bytes)
+        taken(prepare(tuple(constants), None))
+        copies = {
+            position: aligned_copy(array)
+            for position, array in zip(self._signature.const_positions, constants)
+            if binary.read_by_run[position]
+        }
+        return Packed(prepared, copies)
+
+    def bound_entry(self, packed: Packed) -> Entry:
+        inputs, outputs = self._signature
+        held = [_UNUSED if parameter.const else _PASSED for parameter in inputs]
+        for position, array in packed.copies.items():
+            held[position] = array.ctypes.data
+        scratch = self._binary.scratch_bytes
+        return self._entry("run", held, outputs, packed.prepared, scratch, packed)
+
+    def upload(self, packed: Packed) -> Packed:
+        return packed.converted(aligned_copy)
 
     def poison_scratch(self) -> None:
         size = self._binary.scratch_bytes
@@ -165,10 +191,10 @@ class CpuExecutable(Executable):
     ) -> Entry:
         """The plan is laid out as entry.ll says."""
         words = [self._library.address(name), prepared.ctypes.data, scratch_bytes]
-        words += [held.count(0), len(held), len(outputs), *self._runtime.python_words]
+        words += [held.count(_PASSED), len(held), len(outputs), *self._runtime.python_words]
         parameters = (*self._signature.inputs, *outputs)
         shapes = [np.array(parameter.shape, np.int64) for parameter in parameters]
-        for parameter, shape, data in zip(parameters, shapes, [*held, *[0] * len(outputs)]):
+        for parameter, shape, data in zip(parameters, shapes, [*held, *[_PASSED] * len(outputs)]):
             words += [id(parameter.dtype), shape.size, shape.ctypes.data, parameter.nbytes, data]
         plan = np.array(words, np.uint64).tobytes()
         return self._runtime.function(plan, (self._library, shapes, prepared, kept))

@@ -1,6 +1,7 @@
 """The only module that touches pycuda. Everything runs in the legacy default stream."""
 
 import importlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -41,10 +42,16 @@ class Driver:
         self.architecture = "sm_{}{}".format(*device.compute_capability())
         self.bus_id: str = device.pci_bus_id()
         self._context = device.retain_primary_context()
+        self._process = os.getpid()
 
     @contextmanager
     def current(self) -> Iterator[None]:
         """The other methods work only inside this. A context left pushed aborts the process."""
+        if os.getpid() != self._process:
+            raise InputError(
+                "CUDA cannot be used in a child that was forked after it started: "
+                "use multiprocessing's spawn or forkserver"
+            )
         self._context.push()
         try:
             yield
@@ -72,7 +79,8 @@ class Driver:
         return memory
 
     def fill(self, memory: Any, byte: int, size: int) -> None:
-        self._cuda.memset_d8(memory, byte, size)
+        if size:
+            self._cuda.memset_d8(memory, byte, size)
 
     def launcher(
         self, ptx: bytes, launches: Sequence[Launch], parameters: int
@@ -91,7 +99,8 @@ class Driver:
         self._cuda.Context.synchronize()
 
     def seconds(self, work: Callable[[], None]) -> float:
-        start, end = self._cuda.Event(), self._cuda.Event()
+        start = self._cuda.Event()
+        end = self._cuda.Event()
         start.record()
         work()
         end.record()

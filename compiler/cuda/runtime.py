@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from tunewright.compiler.arrays import check_written_in_place, is_torch, resolved
 from tunewright.compiler.cuda.driver import driver
 from tunewright.compiler.cuda.emitter import VECTOR_BYTES
 from tunewright.compiler.dtypes import Array
 from tunewright.compiler.errors import ArgumentTypeError, InputError
 from tunewright.compiler.signature import Parameter, Signature, are_ready
-from tunewright.compiler.target import Binary, Entry, Executable, Launch, Timer
+from tunewright.compiler.target import Binary, Entry, Executable, Launch, Packed, Timer
 
 _DEFAULT_STREAMS = (None, 0, 1)  # as __cuda_array_interface__ and PyTorch number the legacy one
 
@@ -41,24 +42,39 @@ class CudaExecutable(Executable):
             self, (*self._binary.prepare_launches, *self._binary.run_launches), {}, prepared
         )
 
-    def bind(self, constants: Sequence[Any]) -> Entry:
+    def pack(self, constants: Sequence[Any]) -> Packed:
         inputs, outputs = self._signature
-        positions = [n for n, parameter in enumerate(inputs) if parameter.const]
+        binary = self._binary
         with self._driver.current():
-            held = {}
-            for n, array in zip(positions, constants):
-                if self.accepts(array):
-                    dense = _dense(inputs[n], array)
-                    self._driver.synchronize()
-                    held[n] = self._driver.copy(_address(dense), inputs[n].nbytes)
-                else:
-                    held[n] = self._driver.upload(array)
-            prepared = self._driver.allocate(self._binary.prepared_bytes)
-            addresses = [int(held.get(n, 0)) for n in range(len(inputs) + len(outputs))]
-            self.enqueue(self._binary.prepare_launches, addresses, prepared)
+            copies = {
+                position: self._own_copy(inputs[position], array)
+                for position, array in zip(self._signature.const_positions, constants)
+            }
+            prepared = self._driver.allocate(binary.prepared_bytes)
+            self._driver.fill(prepared, 0, binary.prepared_bytes)
+            addresses = [int(copies.get(n, 0)) for n in range(len(inputs) + len(outputs))]
+            self.enqueue(binary.prepare_launches, addresses, prepared)
             self._driver.synchronize()
-        kept = {n: memory if self._binary.read_by_run[n] else 0 for n, memory in held.items()}
-        return _Call(self, self._binary.run_launches, kept, prepared)
+        return Packed(prepared, {n: copy for n, copy in copies.items() if binary.read_by_run[n]})
+
+    def bound_entry(self, packed: Packed) -> Entry:
+        held = {n: packed.copies.get(n, 0) for n in self._signature.const_positions}
+        return _Call(self, self._binary.run_launches, held, packed.prepared)
+
+    def download(self, packed: Packed) -> Packed:
+        def fetched(memory: Any, size: int) -> Array:
+            array = np.empty(size, np.uint8)
+            self._driver.download(memory, array)
+            return array
+
+        inputs = self._signature.inputs
+        with self._driver.current():
+            copies = {n: fetched(copy, inputs[n].nbytes) for n, copy in packed.copies.items()}
+            return Packed(fetched(packed.prepared, self._binary.prepared_bytes), copies)
+
+    def upload(self, packed: Packed) -> Packed:
+        with self._driver.current():
+            return packed.converted(self._driver.upload)
 
     def poison_scratch(self) -> None:
         with self._driver.current():
@@ -90,6 +106,13 @@ class CudaExecutable(Executable):
     def signature(self) -> Signature:
         return self._signature
 
+    def _own_copy(self, parameter: Parameter, array: Any) -> Any:
+        if not self.accepts(array):
+            return self._driver.upload(array)
+        dense = _dense(parameter, array)
+        self._driver.synchronize()
+        return self._driver.copy(_address(dense), parameter.nbytes)
+
 
 class _Call:
     def __init__(
@@ -107,37 +130,41 @@ class _Call:
         self._inputs = [parameter for n, parameter in enumerate(inputs) if n not in held]
 
     def __call__(self, given: tuple[Any, ...], out: tuple[Any, ...] | None) -> Any:
-        is_resident, card = self._executable.accepts, driver()
+        is_resident = self._executable.accepts
         if not are_ready(self._inputs, given, self._outputs, out, is_resident):
             return NotImplemented
         example = next(filter(is_resident, given), None)
         results = out or tuple(_empty(parameter, example) for parameter in self._outputs)
         parameters = [*self._inputs, *self._outputs]
         arrays = [
-            _dense(p, x) if is_resident(x) else x for p, x in zip(parameters, (*given, *results))
+            _dense(parameter, array) if is_resident(array) else array
+            for parameter, array in zip(parameters, (*given, *results))
         ]
         _check_outputs(parameters, (*given, *results), arrays, len(given))
+        self._run(arrays[: len(given)], results)
+        return results if len(results) > 1 else results[0]
+
+    def _run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        is_resident = self._executable.accepts
+        card = driver()
+        streams = map(_stream, filter(is_resident, (*inputs, *outputs)))
         # pycuda cannot launch in another library's stream, so such a stream is waited for.
-        waits = any(
-            _stream(array) not in _DEFAULT_STREAMS for array in arrays if is_resident(array)
-        )
+        waits = any(stream not in _DEFAULT_STREAMS for stream in streams)
         with card.current():
             if waits:
                 card.synchronize()
-            homes = [card.upload] * len(given) + [lambda x: card.allocate(x.nbytes)] * len(results)
-            memories = [
-                _address(x) if is_resident(x) else home(x) for x, home in zip(arrays, homes)
-            ]
-            self.enqueue([int(memory) for memory in memories])
-            for result, memory in zip(results, memories[len(given) :]):
-                if not is_resident(result):
-                    card.download(memory, result)
+            read = [_address(x) if is_resident(x) else card.upload(x) for x in inputs]
+            written = [_address(x) if is_resident(x) else card.allocate(x.nbytes) for x in outputs]
+            self.enqueue([int(memory) for memory in (*read, *written)])
+            for output, memory in zip(outputs, written):
+                if not is_resident(output):
+                    card.download(memory, output)
             if waits:
                 card.synchronize()
-        return results if len(results) > 1 else results[0]
 
     def enqueue(self, addresses: Sequence[int]) -> None:
-        rest, count = iter(addresses), len(addresses) + len(self._held)
+        rest = iter(addresses)
+        count = len(addresses) + len(self._held)
         merged = [int(self._held[n]) if n in self._held else next(rest) for n in range(count)]
         self._executable.enqueue(self._launches, merged, self._prepared)
 
@@ -146,12 +173,8 @@ def _address(array: Any) -> int:
     return int(array.__cuda_array_interface__["data"][0])
 
 
-def _is_torch(array: Any) -> bool:
-    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
-
-
 def _stream(array: Any) -> int | None:
-    if _is_torch(array):
+    if is_torch(array):
         return int(sys.modules["torch"].cuda.current_stream(array.device).cuda_stream)
     stream: int | None = array.__cuda_array_interface__.get("stream")
     return stream
@@ -159,11 +182,13 @@ def _stream(array: Any) -> int | None:
 
 def _dense(parameter: Parameter, array: Any) -> Any:
     """The array itself if it is row-major and aligned, and otherwise a copy by its own library."""
+    array = resolved(array, parameter.name)
     interface = array.__cuda_array_interface__
-    dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
+    dtype = np.dtype(interface["typestr"])
+    shape = tuple(interface["shape"])
     parameter.check(dtype, shape)
     number = (
-        array.device.index if _is_torch(array) else getattr(getattr(array, "device", None), "id", 0)
+        array.device.index if is_torch(array) else getattr(getattr(array, "device", None), "id", 0)
     )
     if number:
         raise InputError(
@@ -174,7 +199,7 @@ def _dense(parameter: Parameter, array: Any) -> Any:
     is_dense = all(n < 2 or a == b for n, a, b in zip(shape, interface.get("strides") or (), dense))
     if is_dense and _address(array) % VECTOR_BYTES == 0:
         return array
-    if _is_torch(array):
+    if is_torch(array):
         return array.clone(memory_format=sys.modules["torch"].contiguous_format)
     return array.copy(order="C")
 
@@ -183,7 +208,7 @@ def _empty(parameter: Parameter, example: Any) -> Any:
     """In the library of the first device array among the inputs."""
     if example is None:
         return np.empty(parameter.shape, parameter.dtype)
-    if _is_torch(example):
+    if is_torch(example):
         return example.new_empty(
             parameter.shape, dtype=getattr(sys.modules["torch"], parameter.dtype.name)
         )
@@ -202,13 +227,13 @@ def _check_outputs(
             continue
         span = range(_address(used), _address(used) + parameter.nbytes)
         if number >= inputs:
+            check_written_in_place(array, parameter.name)
             if used is not array or array.__cuda_array_interface__["data"][1]:
                 raise InputError(
                     f"{parameter.name} must be writable, "
                     f"contiguous and aligned to {VECTOR_BYTES} bytes"
                 )
-            for name in (
-                name for name, other in spans if other.start < span.stop and span.start < other.stop
-            ):
-                raise InputError(f"{parameter.name} overlaps {name}")
+            for name, other in spans:
+                if other.start < span.stop and span.start < other.stop:
+                    raise InputError(f"{parameter.name} overlaps {name}")
         spans.append((parameter.name, span))

@@ -2,14 +2,20 @@
 
 import ctypes
 import platform
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 import numpy as np
 
-from tunewright.compiler.cpu.runtime import aligned_bytes, aligned_copy, cpu_machine, host_timer
+from tunewright.compiler.cpu.runtime import (
+    aligned_bytes,
+    aligned_copy,
+    aligned_zeros,
+    cpu_machine,
+    host_timer,
+)
 from tunewright.compiler.cpu.target import best_instruction_set
 from tunewright.compiler.cuda.emitter import VECTOR_BYTES, KernelEmitter
 from tunewright.compiler.dtypes import Array
@@ -21,7 +27,7 @@ from tunewright.compiler.llvm.text import Module, Value
 from tunewright.compiler.lowering import Program
 from tunewright.compiler.lowering.memory import ALIGNMENT
 from tunewright.compiler.signature import Signature, are_ready
-from tunewright.compiler.target import Binary, Entry, Executable, Launch, Timer
+from tunewright.compiler.target import Binary, Entry, Executable, Launch, Packed, Timer
 
 # The fields of simulator.ll's %thread, in 32-bit words.
 _INDICES = (*loops.THREADS, *loops.BLOCKS)
@@ -101,13 +107,14 @@ class CoroutineEmitter(KernelEmitter):
 
 
 @cache
-def _scheduler() -> tuple[Library, Any]:
+def _scheduler() -> Any:
     text = files(__package__).joinpath("simulator.ll").read_text()
     library = Library(cpu_machine(platform.machine()).object_code(text), ["simulate"])
     prototype = ctypes.CFUNCTYPE(
         ctypes.c_int32, *[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64
     )
-    return library, prototype(library.address("simulate"))
+    library.keep_for_good()
+    return prototype(library.address("simulate"))
 
 
 class SimulatedExecutable(Executable):
@@ -123,14 +130,20 @@ class SimulatedExecutable(Executable):
         launches = (*self._binary.prepare_launches, *self._binary.run_launches)
         return self._entry(launches, {}, None)
 
-    def bind(self, constants: Sequence[Any]) -> Entry:
+    def pack(self, constants: Sequence[Any]) -> Packed:
         inputs, outputs = self._signature
-        held = dict(zip((n for n, p in enumerate(inputs) if p.const), map(aligned_copy, constants)))
-        prepared = aligned_bytes(self._binary.prepared_bytes)
+        copies = dict(zip(self._signature.const_positions, map(aligned_copy, constants)))
+        prepared = aligned_zeros(self._binary.prepared_bytes)
         absent = aligned_bytes(0)
-        arrays = [held.get(n, absent) for n in range(len(inputs) + len(outputs))]
+        arrays = [copies.get(position, absent) for position in range(len(inputs) + len(outputs))]
         self._run(self._binary.prepare_launches, arrays, prepared, backwards=False)
-        return self._entry(self._binary.run_launches, held, prepared)
+        return Packed(prepared, copies)
+
+    def bound_entry(self, packed: Packed) -> Entry:
+        return self._entry(self._binary.run_launches, packed.copies, packed.prepared)
+
+    def upload(self, packed: Packed) -> Packed:
+        return packed.converted(aligned_copy)
 
     def poison_scratch(self) -> None:
         """Every call starts with poisoned scratch memory."""
@@ -139,7 +152,7 @@ class SimulatedExecutable(Executable):
         return host_timer(entry, inputs, outputs)
 
     def _entry(
-        self, launches: Sequence[Launch], held: dict[int, Array], prepared: Array | None
+        self, launches: Sequence[Launch], held: Mapping[int, Array], prepared: Array | None
     ) -> Entry:
         inputs, outputs = self._signature
         wanted = [parameter for n, parameter in enumerate(inputs) if n not in held]
@@ -150,7 +163,8 @@ class SimulatedExecutable(Executable):
             results = out or tuple(np.empty(p.shape, p.dtype) for p in outputs)
             rest = map(_aligned, given)
             arrays = [held[n] if n in held else next(rest) for n in range(len(inputs))]
-            forwards, backwards = [*map(_aligned, results)], [*map(aligned_copy, results)]
+            forwards = [_aligned(result) for result in results]
+            backwards = [aligned_copy(result) for result in results]
             for written in (forwards, backwards):
                 packed = (
                     aligned_bytes(self._binary.prepared_bytes) if prepared is None else prepared
@@ -167,19 +181,16 @@ class SimulatedExecutable(Executable):
     def _run(
         self, launches: Sequence[Launch], arrays: Sequence[Array], prepared: Array, backwards: bool
     ) -> None:
-        (scratch := aligned_bytes(self._binary.scratch_bytes)).fill(0xFF)
+        scratch = aligned_bytes(self._binary.scratch_bytes)
+        scratch.fill(0xFF)
         pointers = np.array(
             [array.ctypes.data for array in (*arrays, prepared, scratch)], np.uint64
         )
         for launch in launches:
-            extents, shared = (
-                np.array([*launch.block, *launch.grid], np.uint32),
-                aligned_bytes(launch.shared_bytes),
-            )
+            extents = np.array([*launch.block, *launch.grid], np.uint32)
+            shared = aligned_bytes(launch.shared_bytes)
             addresses = (array.ctypes.data for array in (pointers, extents, shared))
-            if _scheduler()[1](
-                self._library.address(launch.name), *addresses, shared.size, backwards
-            ):
+            if _scheduler()(self._library.address(launch.name), *addresses, shared.size, backwards):
                 raise SimulationError(
                     "threads of one block stopped at different barriers or shuffles"
                 )

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeAlias, Union
+from typing import Any, NoReturn, Self, TypeAlias, Union
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -56,6 +56,10 @@ class _Arithmetic:
             "a formula's value is not known until it runs: "
             "write tw.where(c, a, b) for `if`, and &, |, ~ for `and`, `or`, `not`"
         )
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """It never changes, and a copy of a placeholder would be another input."""
+        return self
 
     def astype(self, dtype: DTypeLike) -> Any:
         assert isinstance(self, Tensor | Scalar)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tunewright.compiler import canonical
 from tunewright.compiler.errors import ScheduleError, unknown_name
 from tunewright.compiler.graph import Graph, live_definitions, unused_name
 from tunewright.compiler.ir.loops import BLOCKS, THREADS, LoopKind
@@ -39,7 +40,9 @@ class Schedule:
         """From the stages that these steps lead to."""
         check_nesting(stages)
         schedule = object.__new__(Schedule)
-        schedule.graph, schedule.stages, schedule.steps = graph, stages, steps
+        schedule.graph = graph
+        schedule.stages = stages
+        schedule.steps = steps
         return schedule
 
     def split(self, stage: str, loop: str, *sizes: int) -> "Schedule":
@@ -207,6 +210,13 @@ class Schedule:
     def __str__(self) -> str:
         return "\n".join(f"s = s.{step}" for step in self.steps)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Expressions are interned, so they must be built again rather than copied."""
+        return _replayed, (*canonical.encode(self.graph), self.steps)
+
+    def __deepcopy__(self, memo: object) -> "Schedule":
+        return self
+
     def _intermediate(self, step: str, name: str) -> Stage:
         stage = self.stage(name)
         if any(buffer in self.graph.outputs for buffer in stage.definition.outputs):
@@ -230,3 +240,9 @@ class Schedule:
 
     def _next(self, step: Step, stages: dict[str, Stage]) -> "Schedule":
         return Schedule.assembled(self.graph, stages, (*self.steps, step))
+
+
+def _replayed(
+    document: canonical.Document, names: canonical.Names, steps: tuple[Step, ...]
+) -> Schedule:
+    return Schedule(canonical.decode(document, names)).replay(steps)

@@ -1,6 +1,8 @@
 """What is done around a launch, against a stand-in for pycuda whose card is the host's memory."""
 
 import ctypes
+import os
+import pickle
 import sys
 from types import SimpleNamespace
 
@@ -61,6 +63,9 @@ class Card:
 
     def memcpy_dtod(self, memory, address, size):
         ctypes.memmove(int(memory), address, size)
+
+    def memset_d8(self, memory, byte, size):
+        ctypes.memset(int(memory), byte, size)
 
     def module_from_buffer(self, ptx):
         def function(name):
@@ -130,6 +135,55 @@ def test_bad_device_arrays_launch_nothing(card, arrays):
             kernel(a, b, out=wrong)
     with pytest.raises(tw.InputError, match=r"must be f32\[8\]"):
         kernel(DeviceArray(a.array[:4]), b, out=out)
+    assert card.events == []
+
+
+def test_kernels_and_bound_kernels_can_be_pickled(card, arrays):
+    a, b, _ = arrays
+    kernel = tw.build(SUBTRACT, "cuda")
+    again, bound = pickle.loads(pickle.dumps([kernel, kernel.bind(DeviceArray(b))]))
+    assert again(a, b).tolist() == bound(a).tolist() == (a - b).tolist()
+
+
+def test_masks_are_refused(card, arrays):
+    a, b, out = map(DeviceArray, arrays)
+    kernel = tw.build(SUBTRACT, "cuda")
+    on_device = DeviceArray(aligned_copy(a.array))
+    on_device.__cuda_array_interface__["mask"] = DeviceArray(a.array > 0)
+    for masked in (on_device, np.ma.masked_equal(a.array.copy(), 0)):
+        with pytest.raises(tw.InputError, match="mask"):
+            kernel(masked, b, out=out)
+        with pytest.raises(tw.InputError, match="mask"):
+            kernel(a, b, out=masked)
+        with pytest.raises(tw.InputError, match="mask"):
+            kernel.bind(masked)
+    assert card.events == []
+
+
+def test_a_lazily_negated_device_tensor(card, arrays, monkeypatch):
+    torch = pytest.importorskip("torch")
+
+    class DeviceTensor(torch.Tensor):
+        @property
+        def __cuda_array_interface__(self):
+            return {"typestr": "<f4", "shape": self.shape, "data": (self.data_ptr(), False)}
+
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=0))
+    a, b, out = arrays
+    negated = torch.from_numpy(b).as_subclass(DeviceTensor)._neg_view()
+    kernel = tw.build(SUBTRACT, "cuda")
+    assert kernel(a, negated, out=out).tolist() == kernel.bind(negated)(a).tolist()
+    assert out.tolist() == (a + b).tolist()
+    with pytest.raises(tw.InputError, match="cannot be written in place"):
+        kernel(a, a, out=negated)
+
+
+def test_a_forked_child_is_refused_before_it_waits_for_a_lock(card, arrays, monkeypatch):
+    a, b, _ = arrays
+    kernel = tw.build(SUBTRACT, "cuda")
+    monkeypatch.setattr(os, "getpid", os.getppid)
+    with pytest.raises(tw.InputError, match="spawn"):
+        kernel(a, b)
     assert card.events == []
 
 

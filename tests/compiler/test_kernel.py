@@ -7,6 +7,7 @@ import pytest
 
 import tunewright as tw
 from support.arrays import random_array
+from tunewright.compiler.cpu.runtime import runtime
 
 X, W = random_array((5, 8)), random_array((6, 8), seed=1)
 
@@ -100,11 +101,25 @@ def test_calls_leak_no_references():
         kernel(x), kernel(x, out=out), kernel(x[::-1])
     assert list(map(sys.getrefcount, watched)) == before
     result = kernel(x)
-    assert (sys.getrefcount(result), result.ctypes.data % 64, result.flags.writeable) == (
-        2,
-        0,
-        True,
-    )
+    numpys_own = x.copy()
+    assert sys.getrefcount(result) == sys.getrefcount(numpys_own)
+    assert (result.ctypes.data % 64, result.flags.writeable) == (0, True)
+
+
+def test_an_entry_that_declines_everything_is_an_error(monkeypatch):
+    """As it would if arrays were laid out in a way that it does not know."""
+    words = runtime().python_words
+    monkeypatch.setattr(runtime(), "python_words", [id(np.matrix), *words[1:]])
+    kernel = tw.build("negative(const(f32[5,8]))")
+    out = np.zeros_like(X)
+    for call in (
+        lambda: kernel(X),
+        lambda: kernel(X, out=out),
+        lambda: kernel.bind(X),
+        lambda: kernel.executable.timer(kernel.entry, [X], [out])(1),
+    ):
+        with pytest.raises(RuntimeError, match="declined"):
+            call()
 
 
 @pytest.mark.slow
