@@ -1,5 +1,6 @@
 """The element types. They are NumPy's dtype objects, with short names."""
 
+import re
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,10 +31,21 @@ INTEGER_RANGES: dict[DType, tuple[int, int]] = {BOOL: (0, 1)} | {
     dtype: (np.iinfo(dtype).min, np.iinfo(dtype).max) for dtype in SHORT_NAMES if dtype.kind in "iu"
 }
 
+# Those of NumPy, ml_dtypes and PyTorch that are no misspelling of one of ours.
+_UNSUPPORTED = re.compile(
+    r"b(f|float)16|tf32|(c|complex)(32|64|128|256)|complex|(f|float)(96|128)|c?longdouble"
+    r"|(fp|float)[468](_\w+)?|u?int[124]|([iu]|u?int)128|[iu]4|qu?int\w+"
+    r"|object|(str|bytes|void)\d*|(datetime|timedelta)64.*"
+)
+
 
 def as_dtype(spec: DTypeLike) -> DType:
     """The dtype for a name or a NumPy type. "i8" is 8 bits, not NumPy's 8 bytes."""
     name = np.dtype(spec).name if isinstance(spec, type | np.dtype) else spec
+    if isinstance(name, str) and _UNSUPPORTED.fullmatch(name):
+        raise ArgumentTypeError(
+            f"the dtype {name} is not supported. Choose from: {', '.join(BY_SHORT_NAME)}"
+        )
     if not isinstance(name, str) or name not in _BY_NAME:
         raise ArgumentTypeError(unknown_name("dtype", name, _BY_NAME))
     return _BY_NAME[name]

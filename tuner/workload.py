@@ -4,7 +4,7 @@ import ast
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,14 @@ from tunewright.compiler.errors import ArgumentTypeError, InputError, unknown_na
 from tunewright.compiler.language.tensor import Tensor, placeholder
 from tunewright.ops.registry import OPERATORS, Operator
 from tunewright.ops.sparse import CSR
+from tunewright.tuner.structures import instances, substituted as substituted
 
 MAX_LENGTH = 100_000
 MAX_NESTING = 100
 
 _DTYPE_NAMES = [*BY_SHORT_NAME, *(dtype.name for dtype in BY_SHORT_NAME.values())]
 _NO_AXES = re.compile(r"(?<=\w)\s*\[\s*\]")  # Python cannot parse `f32[]`
+_PATH = re.compile(r"/|\.[A-Za-z]")  # a folder or a suffix
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +41,10 @@ class Call:
     ) -> "Call":
         signature = inspect.signature(function)
         if not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
-            for keyword in keywords.keys() - signature.parameters.keys():
+            unknown = [keyword for keyword in keywords if keyword not in signature.parameters]
+            if unknown:
                 raise ArgumentTypeError(
-                    f"{name}: {unknown_name('argument', keyword, signature.parameters)}"
+                    f"{name}: {unknown_name('argument', unknown[0], signature.parameters)}"
                 )
         try:
             return cls(name, function, signature.bind(*arguments, **keywords))
@@ -55,10 +58,8 @@ class Call:
 
     def names(self) -> Iterator[str]:
         """Its own, and those of the calls inside it."""
-        inner: list[Call] = []
-        substituted(self.bound.arguments, Call, inner.append)
         yield self.name
-        for call in inner:
+        for call in instances(self.bound.arguments, Call):
             yield from call.names()
 
     def result(self) -> Any:
@@ -74,7 +75,8 @@ class Call:
         return result if self.item is None else result[self.item]
 
     def __str__(self) -> str:
-        parts, is_in_order = list[str](), True
+        parts: list[str] = []
+        is_in_order = True
         for name, parameter in self.bound.signature.parameters.items():
             value = self.bound.arguments.get(name, parameter.default)
             if parameter.kind is parameter.VAR_POSITIONAL:
@@ -95,12 +97,14 @@ class Call:
 def parse(text: str) -> Call:
     if not isinstance(text, str) or len(text) > MAX_LENGTH:
         raise InputError(f"a workload must be text of at most {MAX_LENGTH:,} characters")
+    _check_not_a_path(text.strip())
     try:
         tree = ast.parse(_NO_AXES.sub("[()]", " ".join(text.split())), mode="eval")
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else "it is nested too deeply"
         raise InputError(f"cannot read the workload {_shortened(text)!r}: {reason}") from None
-    if not isinstance(call := _read(tree.body, 0), Call):
+    call = None if _dotted(tree.body, 0) else _read(tree.body, 0)
+    if not isinstance(call, Call):
         raise InputError(f"a workload is a call such as 'exp(f32[1024])', not {_shortened(text)!r}")
     return call
 
@@ -116,26 +120,22 @@ def read_suite(path: Path) -> Iterator[tuple[int, str]]:
             yield number, workload
 
 
-def substituted(value: Any, kind: type | tuple[type, ...], change: Callable[[Any], Any]) -> Any:
-    """The value with each instance of a kind changed, however deep in sequences or a CSR."""
-    if isinstance(value, kind):
-        return change(value)
-    if isinstance(value, CSR):
-        return CSR(
-            *(substituted(getattr(value, field.name), kind, change) for field in fields(CSR))
-        )
-    if isinstance(value, dict):
-        return {key: substituted(item, kind, change) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(substituted(item, kind, change) for item in value)
-    return value
-
-
 def _tensors(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
-    found: list[Tensor | Call] = []
-    substituted(value, (Tensor, Call), found.append)
-    for item in found:
+    for item in instances(value, (Tensor, Call)):
         yield from item.tensors() if isinstance(item, Call) else [(name, item)]
+
+
+def _check_not_a_path(text: str) -> None:
+    if text.lower().endswith(".onnx"):
+        raise InputError(
+            f"{_shortened(text)!r} is a model's path, not a workload: "
+            "only `tunewright tune` and tw.from_onnx take a whole model"
+        )
+    if "(" not in text and _PATH.search(text) and text.removeprefix("ops.") not in OPERATORS:
+        raise InputError(
+            f"{_shortened(text)!r} looks like a file's path, but a workload is a call such as "
+            "'exp(f32[1024])'; a file of workloads goes to `tunewright tune --suite`"
+        )
 
 
 def _text(value: Any) -> str:
