@@ -1,6 +1,6 @@
 """Tasks: a function of tensors, with the shapes and dtypes to build it for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from tunewright.compiler import canonical
@@ -18,7 +18,14 @@ from tunewright.compiler.target import Target
 from tunewright.compiler.targets import as_target
 from tunewright.ops.registry import LIBRARY, OPERATORS, Operator
 from tunewright.ops.routines import plainest
-from tunewright.ops.templates.plan import USER_TEMPLATES, Plan, StructuralPlan, UserPlan
+from tunewright.ops.templates.plan import (
+    USER_TEMPLATES,
+    Plan,
+    StructuralPlan,
+    UserPlan,
+    UserTemplate,
+)
+from tunewright.tuner.pickling import ByValue
 from tunewright.tuner.workload import Call, parse
 
 
@@ -30,7 +37,7 @@ class Task:
 
     def __init__(self, function: Operator, /, *arguments: Any, **keywords: Any) -> None:
         if not callable(function):
-            hint = "; use Task.parse for a workload's text" * isinstance(function, str)
+            hint = "; use Task.parse for a workload's text" if isinstance(function, str) else ""
             raise ArgumentTypeError(f"a task needs a function of tensors, not {function!r}{hint}")
         known = (name for name, operator in OPERATORS.items() if operator is function)
         name = next(known, getattr(function, "__name__", type(function).__name__))
@@ -104,7 +111,7 @@ class Task:
 
     def plan(self, target: str | Target = "cpu") -> Plan:
         target = as_target(target)
-        own = USER_TEMPLATES.get((self._operator, target.family))
+        own = self._templates().get(target.family)
         if (target, own) not in self._plans:
             plan = UserPlan(self.graph, target, own) if own else StructuralPlan(self.graph, target)
             self._plans[target, own] = plan
@@ -122,6 +129,29 @@ class Task:
     def __hash__(self) -> int:
         return hash(self.hash)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The graph and the templates go, so that no other process needs the user's operator."""
+        is_in_library = any(self._operator is operator for operator in LIBRARY.values())
+        return vars(self) | {
+            "graph": canonical.encode(self.graph),  # its nodes must be interned again
+            "carried_templates": ByValue(self._templates()),
+            "_operator": self._operator if is_in_library else None,
+            "_plans": {},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        note_new_graph()
+        vars(self).update(state, graph=canonical.decode(*state["graph"]))
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def _templates(self) -> dict[str, UserTemplate]:
+        return {**self.carried_templates, **templates_of(self._operator)}
+
     def _trace(self, call: Call) -> None:
         names: dict[Declared, str] = {}
         for name, tensor in call.tensors():
@@ -136,6 +166,8 @@ class Task:
         self.graph = graph
         self._workload = workload
         self._operator = operator
+        # By family of targets: those that were registered in the process that pickled it.
+        self.carried_templates: Mapping[str, UserTemplate] = {}
         self._plans: dict[tuple[Target, object], Plan] = {}
 
 
@@ -143,6 +175,12 @@ def as_task(task: Task | str) -> Task:
     if not isinstance(task, Task | str):
         raise ArgumentTypeError(f"expected a tw.Task or the text of a workload, not {task!r}")
     return task if isinstance(task, Task) else Task.parse(task)
+
+
+def templates_of(operator: Operator | None) -> dict[str, UserTemplate]:
+    """Those that the user has registered for it, by family of targets."""
+    registered = list(USER_TEMPLATES.items())  # another thread may add one
+    return {family: template for (owner, family), template in registered if owner == operator}
 
 
 def _outputs(name: str, result: object) -> Iterator[Tensor]:
