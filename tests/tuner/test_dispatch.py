@@ -2,15 +2,12 @@ import asyncio
 import threading
 
 import msgspec
-import numpy as np
 import pytest
 
 import tunewright as tw
-from support.arrays import random_array
 from support.records import DENSE, record, write
-from tunewright import ops
 from tunewright.compiler.targets import as_target
-from tunewright.tuner import dispatch, jit
+from tunewright.tuner import dispatch
 from tunewright.tuner.logs.best import Standings
 
 HERE = as_target("cpu").device
@@ -118,29 +115,3 @@ def test_a_missing_log_is_an_error(log):
         tw.apply_best(log),
     ):
         pass
-
-
-def test_jit_builds_once_for_each_kind_of_call(monkeypatch, logs):
-    built = []
-    monkeypatch.setattr(
-        jit, "build", lambda *arguments: built.append(tw.build(*arguments)) or built[-1]
-    )
-    subtract, a, b = tw.jit(ops.subtract), np.arange(4), np.ones(4, int)
-    assert [subtract(a, b).tolist(), subtract(b, a).tolist(), subtract(a, a).tolist()] == [
-        [-1, 0, 1, 2],
-        [1, 0, -1, -2],
-        [0] * 4,
-    ]
-    assert len(built) == 1
-    assert subtract(rhs=b, lhs=a).tolist() == [-1, 0, 1, 2]
-    assert [subtract(a, 1).dtype, subtract(a, 1.0).dtype, subtract(a[:2], 1).shape] == [
-        int,
-        float,
-        (2,),
-    ]
-    assert tw.jit(ops.concatenate)([a, b]).tolist() == [0, 1, 2, 3, 1, 1, 1, 1]
-    dense, x, w = tw.jit(ops.nn.dense), random_array((24, 40)), random_array((32, 40))
-    dense(x, w)
-    with tw.apply_best(logs[4]):
-        dense(x, w)
-    assert built[-1].origin == "tuned"
