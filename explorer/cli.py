@@ -1,5 +1,6 @@
 """The command line. A command's module is imported only when it runs."""
 
+import logging
 import sys
 import warnings
 from pathlib import Path
@@ -170,6 +171,7 @@ def main() -> None:
     from tunewright.explorer.commands.output import complain
     from tunewright.tuner.errors import LogWarning, TuningError
 
+    logging.disable()  # Dask logs at length what is raised here in a line
     warnings.simplefilter("always", LogWarning)
     warnings.showwarning = lambda message, *_, **__: complain("warning", message)
     try:

@@ -176,6 +176,43 @@ def test_a_lost_scheduler_ends_the_run_with_a_log_that_resumes(cluster, log, how
     assert sum(record.phase == "search" for record in read_log(log)) == before + 1
 
 
+SETTINGS = """
+import gc, logging, os, random, signal, sys, warnings
+import dask, distributed, numpy as np, xgboost
+
+def settings():
+    return {
+        "loggers": [logging.getLogger(name).level for name in ("", "distributed", "tornado")],
+        "client's logger": logging.getLogger("distributed.client").level,
+        "logging": logging.root.manager.disable,
+        "dask": repr(dask.config.config),
+        "xgboost": xgboost.get_config(),
+        "numpy": (np.geterr(), np.get_printoptions(), np.random.get_state()[1].tolist()),
+        "random": random.getstate(),
+        "environment": dict(os.environ),
+        "signals": [signal.getsignal(number) for number in signal.Signals],
+        "warnings": list(warnings.filters),
+        "collector": (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()),
+        "process": (os.sched_getaffinity(0), os.getcwd(), list(sys.path)),
+    }
+
+logging.getLogger("tornado").setLevel(logging.ERROR)
+before = settings()
+import tunewright as tw
+for cluster in (None, sys.argv[1]):
+    tw.tune(sys.argv[2], trials=12, log=sys.argv[3], cluster=cluster)
+tw.jit(tw.ops.exp)(np.ones(4))
+print([name for name, value in settings().items() if value != before[name]])
+"""
+
+
+def test_the_host_programs_settings_stay_as_they_were(cluster, log):
+    cluster.add(only="")
+    command = [sys.executable, "-c", SETTINGS, cluster.address, DENSE, log]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.stdout == "[]\n", result.stderr
+
+
 def test_a_scheduler_that_is_not_there(cluster, log):
     cluster.processes["scheduler"].kill()
     assert (

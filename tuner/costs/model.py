@@ -63,4 +63,5 @@ class CostModel:
     def _train(self, lessons: Sequence[Sequence[Array]]) -> None:
         rows, errors, weights = map(np.concatenate, zip(*lessons))
         data = xgboost.DMatrix(rows, errors, weight=weights, nthread=1)
-        self._booster = xgboost.train(_SETTINGS, data, _TREES)
+        with xgboost.config_context():  # or its verbosity would stay, for the whole program
+            self._booster = xgboost.train(_SETTINGS, data, _TREES)

@@ -1,7 +1,6 @@
 """Measuring on the workers of a Dask cluster."""
 
 import importlib
-import logging
 import queue
 import time
 import uuid
@@ -199,15 +198,11 @@ class ClusterMeasurer(Measurer):
 
     def _answers(self) -> Iterator[tuple[_Request, str, Any]]:
         """At least one, if any is pending, and then all that are ready."""
-        staffed, has_answered = time.monotonic(), False
+        staffed = time.monotonic()
+        has_answered = False
         while self.pending and not (has_answered and self._finished.empty()):
             if time.monotonic() > self._counted + _SECONDS_BETWEEN_CENSUSES:
-                if count := self._census():
-                    self._warn_of(list(self._known)[-count:])
-                for future in [
-                    f for f, (_, address) in self._running.items() if address not in self._names
-                ]:
-                    self._waiting.appendleft(self._running.pop(future)[0])
+                self._recount()
             if self._workers:
                 staffed = time.monotonic()
             elif time.monotonic() > staffed + _SECONDS_WITHOUT_WORKERS:
@@ -216,19 +211,31 @@ class ClusterMeasurer(Measurer):
                     "the log can be resumed"
                 )
             self._dispatch()
-            with suppress(queue.Empty):
-                if (
-                    future := self._finished.get(timeout=_SECONDS_BETWEEN_CENSUSES)
-                ) in self._running:
-                    request, address = self._running.pop(future)
-                    if (answer := self._result(future)) is None:
-                        self._sent.discard((address, request.job.key))
-                        self._waiting.appendleft(request)
-                        self._counted = 0.0
-                    else:
-                        has_answered = True
-                        self._dispatch()
-                        yield request, self._names.get(address, address), answer
+            try:
+                future = self._finished.get(timeout=_SECONDS_BETWEEN_CENSUSES)
+            except queue.Empty:
+                continue
+            if future not in self._running:
+                continue
+            request, address = self._running.pop(future)
+            answer = self._result(future)
+            if answer is None:
+                self._sent.discard((address, request.job.key))
+                self._waiting.appendleft(request)
+                self._counted = 0.0
+            else:
+                has_answered = True
+                self._dispatch()
+                yield request, self._names.get(address, address), answer
+
+    def _recount(self) -> None:
+        """Take back the requests of workers that have gone."""
+        if count := self._census():
+            self._warn_of(list(self._known)[-count:])
+        for future, (request, address) in list(self._running.items()):
+            if address not in self._names:
+                del self._running[future]
+                self._waiting.appendleft(request)
 
     @staticmethod
     def _result(future: Any) -> Any:
@@ -270,8 +277,6 @@ def _connect(address: str) -> Any:
         distributed = importlib.import_module("distributed")
     except ImportError:
         raise InputError("a cluster needs Dask: install tunewright's `cluster` extra") from None
-    for name in ("distributed", "distributed.client", "tornado"):  # what matters is raised
-        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         return distributed.Client(address, timeout=_SECONDS_TO_ANSWER, set_as_default=False)
     except (TypeError, ValueError) as error:
