@@ -1,9 +1,9 @@
 """Which box of a tensor one iteration of a loop reads."""
 
 from collections.abc import Sequence, Set
-from functools import lru_cache
 from typing import NamedTuple
 
+from tunewright.compiler.caching import memoized
 from tunewright.compiler.ir import affine
 from tunewright.compiler.ir.expr import ZERO, Buffer, Expr, Op, Var, const
 from tunewright.compiler.ir.recursion import recursive
@@ -35,7 +35,7 @@ def _covering(spans: list[Span], extent: int) -> Span:
     return Span(ZERO, extent)
 
 
-@lru_cache(maxsize=1024)  # the parts of an index may be shared many times over
+@memoized(1024)  # the parts of an index may be shared many times over
 def _span(index: Expr, outer: frozenset[Var]) -> Span:
     if not index.buffers and index.variables <= outer:
         return Span(index, 1)
