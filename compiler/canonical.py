@@ -39,6 +39,8 @@ def encode(graph: Graph, with_statements: bool = True) -> tuple[Document, Names]
         "definitions": definitions,
         "outputs": [encoder.buffer(buffer) for buffer in graph.outputs],
     }
+    if graph.output_shapes is not None:
+        document["output_shapes"] = [list(shape) for shape in graph.output_shapes]
     return document, ([b.name for b in encoder.buffers], [v.name for v in encoder.variables])
 
 
@@ -146,11 +148,13 @@ class _Decoder:
             self._nodes.append(self._node(*row))
 
     def graph(self) -> Graph:
+        shapes = self._document.get("output_shapes")
         return Graph(
             self._some_buffers(self._document["inputs"]),
             frozenset(self._some_buffers(self._document["const"])),
             tuple(map(self._definition, self._document["definitions"])),
             self._some_buffers(self._document["outputs"]),
+            shapes and tuple(map(tuple, shapes)),
         )
 
     def _some_buffers(self, numbers: list[int]) -> tuple[Buffer, ...]:

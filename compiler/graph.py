@@ -124,6 +124,8 @@ class Graph:
     constants: frozenset[Buffer]  # the inputs that are known at build time
     definitions: tuple[Definition, ...]
     outputs: tuple[Buffer, ...]
+    # Those that the caller sees, where a rewrite has given the outputs' memory other shapes.
+    output_shapes: tuple[tuple[int, ...], ...] | None = None
 
     @property
     def operations(self) -> int:

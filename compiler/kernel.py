@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tunewright.compiler.arrays import as_numpy as as_numpy, check_written_in_place
+from tunewright.compiler.arrays import as_numpy, check_written_in_place
 from tunewright.compiler.device import Device
 from tunewright.compiler.dtypes import Array
 from tunewright.compiler.errors import ArgumentTypeError, InputError

@@ -40,17 +40,16 @@ class Signature(NamedTuple):
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
-        several = len(graph.outputs) > 1
-        return cls(
-            tuple(
-                Parameter(b.name, SHORT_NAMES[b.dtype], b.shape, b in graph.constants)
-                for b in graph.inputs
-            ),
-            tuple(
-                Parameter(f"out[{n}]" if several else "out", SHORT_NAMES[b.dtype], b.shape)
-                for n, b in enumerate(graph.outputs)
-            ),
+        inputs = (
+            Parameter(b.name, SHORT_NAMES[b.dtype], b.shape, b in graph.constants)
+            for b in graph.inputs
         )
+        shapes = graph.output_shapes or [buffer.shape for buffer in graph.outputs]
+        outputs = (
+            Parameter(f"out[{n}]" if len(shapes) > 1 else "out", SHORT_NAMES[buffer.dtype], shape)
+            for n, (buffer, shape) in enumerate(zip(graph.outputs, shapes))
+        )
+        return cls(tuple(inputs), tuple(outputs))
 
     @property
     def nbytes(self) -> int:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tunewright.compiler.arrays import as_numpy
 from tunewright.compiler.errors import InputError, unknown_name
-from tunewright.compiler.kernel import as_numpy
 from tunewright.compiler.knobs import Config
 from tunewright.compiler.target import Target
 from tunewright.compiler.targets import as_target

@@ -49,7 +49,10 @@ def coalesce(graph: Graph) -> Graph:
     outputs = tuple(views[b][0] if b in views else b for b in graph.outputs)
     # An argmax over one element reads nothing.
     return replace(
-        graph, definitions=tuple(live_definitions(definitions, outputs)), outputs=outputs
+        graph,
+        definitions=tuple(live_definitions(definitions, outputs)),
+        outputs=outputs,
+        output_shapes=tuple(buffer.shape for buffer in graph.outputs),
     )
 
 

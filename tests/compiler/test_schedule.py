@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -40,6 +42,12 @@ GOLDEN = {
 @pytest.mark.parametrize("name", GOLDEN)
 def test_loops(name, golden):
     golden(f"{name}.txt", f"{GOLDEN[name]()}\n\n{tw.loop_nest(GOLDEN[name]())}".strip())
+
+
+def test_the_schedule_of_a_config_keeps_the_tasks_shapes():
+    schedule = tw.Task.parse("exp(f32[1,4,9])").schedule({})
+    for each in (schedule, pickle.loads(pickle.dumps(schedule))):
+        assert tw.build(each)(np.zeros((1, 4, 9), "f")).shape == (1, 4, 9)
 
 
 def test_a_step_leaves_its_schedule_alone():

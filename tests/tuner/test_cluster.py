@@ -189,6 +189,7 @@ def settings():
         "xgboost": xgboost.get_config(),
         "numpy": (np.geterr(), np.get_printoptions(), np.random.get_state()[1].tolist()),
         "random": random.getstate(),
+        "recursion": sys.getrecursionlimit(),
         "environment": dict(os.environ),
         "signals": [signal.getsignal(number) for number in signal.Signals],
         "warnings": list(warnings.filters),

@@ -1,7 +1,6 @@
 """A model in another process, or as a copy."""
 
 import copy
-import io
 import multiprocessing
 import pickle
 import threading
@@ -14,7 +13,6 @@ import tunewright as tw
 from support.arrays import random_array
 from support.checking import assert_same
 from support.onnx_graphs import imported, make_model
-from tunewright.compiler.kernel import BoundKernel
 
 TABLE = random_array((5, 4))
 IDS = np.array([3, 0])
@@ -64,31 +62,9 @@ def test_a_child_forked_during_a_call_can_call_the_model(busy_model):
     assert exit_code == 0
 
 
-def pickled(model, shared):
-    """Tasks and kernels go by reference, into `shared`: only the model's own state is copied."""
-
-    class Writer(pickle.Pickler):
-        def persistent_id(self, value):
-            if not isinstance(value, BoundKernel | tw.Task):
-                return None
-            shared[id(value)] = value
-            return id(value)
-
-    class Reader(pickle.Unpickler):
-        def persistent_load(self, key):
-            return shared[key]
-
-    file = io.BytesIO()
-    Writer(file).dump(model)
-    return Reader(io.BytesIO(file.getvalue())).load()
-
-
 @pytest.mark.parametrize("how", ["pickle", "deepcopy"])
 def test_a_copy_made_during_a_call_has_its_own_buffers_and_lock(busy_model, how):
-    shared = {}
-    twin = pickled(busy_model, shared)
-    if how == "deepcopy":
-        twin = copy.deepcopy(busy_model, memo=shared)
+    twin = pickle.loads(pickle.dumps(busy_model)) if how == "pickle" else copy.deepcopy(busy_model)
     assert_same(twin(IDS + 1), -TABLE[IDS + 1])
     assert sum(share.calls for share in twin.profile(1, ids=IDS)) == 1
     with pytest.raises(tw.InputError, match="the index 5"):

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tunewright.compiler.arrays import as_numpy
 from tunewright.compiler.cpu.runtime import aligned_bytes
 from tunewright.compiler.dtypes import SHORT_NAMES, Array
 from tunewright.compiler.errors import ArgumentTypeError, unknown_name
-from tunewright.compiler.kernel import BoundKernel, Kernel, as_numpy
+from tunewright.compiler.kernel import BoundKernel, Kernel
 from tunewright.compiler.signature import Parameter
-from tunewright.compiler.target import Target
+from tunewright.compiler.target import Target, taken
 from tunewright.tuner.dispatch import build
 from tunewright.tuner.models.index_range import IndexRange
 from tunewright.tuner.models.memory import MemoryPlan, Place
@@ -122,7 +123,7 @@ class Model:
         with workspace.lock:
             self._load(arrays, named)
             for entry, inputs, outputs in workspace.calls:
-                entry(inputs, outputs)
+                taken(entry(inputs, outputs))
             workspace.check_indices()
             results = tuple(result.copy() for result in workspace.outputs)
         return results if len(results) != 1 else results[0]
@@ -136,7 +137,7 @@ class Model:
             for _ in range(runs):
                 for times, (entry, inputs, outputs) in zip(samples, workspace.calls):
                     start = time.perf_counter()
-                    entry(inputs, outputs)
+                    taken(entry(inputs, outputs))
                     times.append(time.perf_counter() - start)
                 workspace.check_indices()
         medians = defaultdict(list)
