@@ -41,6 +41,9 @@ class Device(msgspec.Struct, frozen=True, omit_defaults=True, eq=False, gc=False
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Device) and self.identity == other.identity
 
+    def __ne__(self, other: object) -> bool:  # a Struct's own compares addresses
+        return not self == other
+
     def __hash__(self) -> int:
         return hash(self.identity)
 

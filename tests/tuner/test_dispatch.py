@@ -112,6 +112,7 @@ def test_only_a_machines_own_record_is_tuned(log, machine, owner):
         assert (dispatch.choose(task, machine).provenance.origin == "tuned") == (machine == owner)
     (logged,) = read_log(log)
     assert described_target(logged.target) == owner
+    assert (logged.target != machine.device) == (machine != owner)
 
 
 def test_a_named_target_owes_nothing_to_this_hosts_caches(monkeypatch):
