@@ -14,7 +14,7 @@ import xgboost
 from racing import HERE, suite
 
 import tunewright as tw
-from tunewright.compiler.targets import as_target
+from tunewright.compiler.targets import as_target, described_target
 from tunewright.tuner.costs.prior import as_rows, features
 from tunewright.tuner.logs.files import read_log
 from tunewright.tuner.logs.record import config_key
@@ -140,13 +140,14 @@ def lessons(logs):
     groups = defaultdict(dict)
     for record in (record for log in logs for record in read_log(log)):
         if record.status == "ok" and record.cache == "warm" and record.phase == "search":
-            groups[record.task, record.target, record.run][config_key(record.config)] = record
+            groups[record.key, record.target, record.run][config_key(record.config)] = record
     for (_, device, _), records in groups.items():
-        target = as_target(device.spec)
+        target = described_target(device)
         plan = next(iter(records.values())).current_task().plan(target)
-        if usable := [record for record in records.values() if record.config in plan.space]:
-            rows = as_rows([features(plan.schedule(record.config), target) for record in usable])
-            yield rows, np.log([record.steady_time for record in usable])
+        trials = [(plan.space.completed(r.config), r.steady_time) for r in records.values()]
+        if usable := [(config, seconds) for config, seconds in trials if config is not None]:
+            rows = as_rows([features(plan.schedule(config), target) for config, _ in usable])
+            yield rows, np.log([seconds for _, seconds in usable])
 
 
 def fit(groups):
