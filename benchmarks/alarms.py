@@ -11,7 +11,7 @@ from tables import header, row
 
 import tunewright as tw
 from tunewright.tuner.logs.best import Standings
-from tunewright.tuner.regression import Checker, Verdict
+from tunewright.tuner.measuring.regression import Checker, Verdict
 
 WORKLOADS = [
     "nn.dense(f32[256,512], const(f32[768,512]))",

@@ -18,7 +18,7 @@ from tunewright.tuner.measuring.cluster import ClusterMeasurer
 from tunewright.tuner.measuring.local import LocalMeasurer
 from tunewright.tuner.measuring.measurer import Candidate
 from tunewright.tuner.measuring.messages import Recipe
-from tunewright.tuner.tuning import Options, Tuning, job_for
+from tunewright.tuner.search.tuning import Options, Tuning, job_for
 
 DENSE = "nn.dense(f32[256,512], const(f32[768,512]))"
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from tunewright import Tensor
-from tunewright.tuner.workload import Call
+from tunewright.tuner.tasks.workload import Call
 
 
 def softmax(x, axis):

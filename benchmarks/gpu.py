@@ -17,9 +17,9 @@ from racing import HERE, bound_call, inputs_of, race, suite
 from tables import header, row
 
 import tunewright as tw
-from tunewright.compiler.targets import as_target
+from tunewright.compiler.backends.registry import as_target
 from tunewright.explorer.words import duration
-from tunewright.tuner.workload import parse
+from tunewright.tuner.tasks.workload import parse
 
 CALLS_PER_SAMPLE = 10
 SECONDS_TO_COMPARE = 4

@@ -21,7 +21,7 @@ from tvm import te, topi
 from tvm.s_tir import meta_schedule as ms
 
 import tunewright as tw
-from tunewright.compiler.targets import as_target
+from tunewright.compiler.backends.registry import as_target
 from tunewright.explorer.words import duration
 
 WORKLOADS = {

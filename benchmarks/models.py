@@ -15,8 +15,8 @@ from tables import header, row
 
 import tunewright as tw
 from tunewright.explorer.words import duration
-from tunewright.tuner.models import tasks_of_model
-from tunewright.tuner.tuning import Options, Tuning
+from tunewright.models import tasks_of_model
+from tunewright.tuner.search.tuning import Options, Tuning
 
 
 def resnet(folder):

@@ -18,7 +18,7 @@ from racing import HERE, suite
 from tables import header, row
 
 import tunewright as tw
-from tunewright.compiler.targets import as_target
+from tunewright.compiler.backends.registry import as_target
 from tunewright.explorer.words import duration
 from tunewright.tuner.costs.model import CostModel
 from tunewright.tuner.costs.prior import as_rows, features, prior_scores

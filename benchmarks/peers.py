@@ -8,7 +8,7 @@ import torch
 from eager import NUMPY, TORCH, staged
 from onnx import helper, numpy_helper
 
-from tunewright.tuner.workload import parse
+from tunewright.tuner.tasks.workload import parse
 
 ONNX_OPSET = 21
 

@@ -5,10 +5,10 @@ import time
 from pathlib import Path
 
 import tunewright as tw
-from tunewright.compiler.cpu.runtime import aligned_copy
+from tunewright.compiler.backends.cpu.runtime import aligned_copy
 from tunewright.tuner.measuring.inputs import random_inputs
 from tunewright.tuner.measuring.timing import levelled
-from tunewright.tuner.workload import read_suite
+from tunewright.tuner.tasks.workload import read_suite
 
 HERE = Path(__file__).parent
 

@@ -15,13 +15,13 @@ from racing import HERE, suite
 from tables import header, row
 
 import tunewright as tw
-from tunewright.compiler.targets import as_target
+from tunewright.compiler.backends.registry import as_target
 from tunewright.explorer.words import duration
 from tunewright.tuner.logs.files import read_log
+from tunewright.tuner.measuring.jobs import job_for
 from tunewright.tuner.measuring.local import LocalMeasurer
 from tunewright.tuner.measuring.measurer import Candidate
 from tunewright.tuner.measuring.messages import Recipe
-from tunewright.tuner.tuning import job_for
 
 DOWN, LEFT = b"\x1b[B", b"\x1b[D"
 

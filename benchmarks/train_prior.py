@@ -14,11 +14,11 @@ import xgboost
 from racing import HERE, suite
 
 import tunewright as tw
-from tunewright.compiler.targets import as_target, described_target
+from tunewright.compiler.backends.registry import as_target, described_target
 from tunewright.tuner.costs.prior import as_rows, features
 from tunewright.tuner.logs.files import read_log
 from tunewright.tuner.logs.record import config_key
-from tunewright.tuner.tuning import Options, Tuning
+from tunewright.tuner.search.tuning import Options, Tuning
 
 DEPTH, TREES, FOLDS = 5, 160, 8
 SETTINGS = {

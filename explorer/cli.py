@@ -69,7 +69,7 @@ def tune(
 ) -> None:
     """Search for the fastest kernels of workloads, or of an ONNX model."""
     from tunewright.explorer.commands import tune as command
-    from tunewright.tuner.tuning import Options
+    from tunewright.tuner.search.tuning import Options
 
     _import(imports)
     options = Options(

@@ -16,8 +16,8 @@ from tunewright.explorer.commands.output import console
 from tunewright.explorer.literal import literal
 from tunewright.explorer.progress import Progress
 from tunewright.tuner.logs.record import Record
-from tunewright.tuner.search import Search
-from tunewright.tuner.tuning import DEFAULT_SECONDS, Options
+from tunewright.tuner.search.search import Search
+from tunewright.tuner.search.tuning import DEFAULT_SECONDS, Options
 
 _SECONDS_BETWEEN_FRAMES = 0.2
 _WIDEST = 100
@@ -91,7 +91,7 @@ class LiveProgress(Progress):
     def _speed(search: Search) -> str:
         if search.best == math.inf:
             return "none yet"
-        if search.journal.target.device.kind == "cuda-sim":
+        if search.journal.target.is_simulated:
             return f"{words.duration(search.best)} in the simulator"
         parts = [words.duration(search.best), words.rate(search.task, search.best)]
         if default := search.default_seconds:

@@ -5,7 +5,7 @@ import math
 from tunewright.explorer import words
 from tunewright.explorer.commands.output import say
 from tunewright.tuner.logs.record import Record
-from tunewright.tuner.search import Search
+from tunewright.tuner.search.search import Search
 
 
 class Progress:

@@ -12,7 +12,7 @@ from tunewright.explorer.imports import import_files
 from tunewright.explorer.literal import literal
 from tunewright.tuner.logs.best import Standings
 from tunewright.tuner.logs.record import Record
-from tunewright.tuner.regression import Checker, Verdict
+from tunewright.tuner.measuring.regression import Checker, Verdict
 
 
 def collect(session: pytest.Session, logs: list[Path]) -> Iterator[pytest.Item]:

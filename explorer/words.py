@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tunewright.explorer.literal import literal
-from tunewright.tuner.task import Task
+from tunewright.tuner.tasks.task import Task
 
 _OPERATIONS_PER_BYTE = 2  # above which a task is told in GFLOP/s
 

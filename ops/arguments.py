@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tunewright.compiler.dtypes import (
+from tunewright.compiler.errors import ArgumentTypeError, InputError, unknown_name
+from tunewright.compiler.ir.dtypes import (
     I64,
     INTEGER_RANGES,
     SHORT_NAMES,
@@ -16,7 +17,6 @@ from tunewright.compiler.dtypes import (
     Number,
     as_dtype,
 )
-from tunewright.compiler.errors import ArgumentTypeError, InputError, unknown_name
 from tunewright.compiler.language import semantics
 from tunewright.compiler.language.promotion import converted
 from tunewright.compiler.language.tensor import Operand, Scalar, Tensor, as_value

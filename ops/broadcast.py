@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tunewright.compiler.dtypes import F16, F32
 from tunewright.compiler.ir.build import apply, cast
+from tunewright.compiler.ir.dtypes import F16, F32
 from tunewright.compiler.ir.expr import Expr, Op
 from tunewright.compiler.language import semantics
 from tunewright.compiler.language.promotion import Value, operands_for

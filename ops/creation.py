@@ -4,8 +4,8 @@ import math
 
 from numpy.typing import DTypeLike
 
-from tunewright.compiler.dtypes import F64, Number
 from tunewright.compiler.errors import InputError
+from tunewright.compiler.ir.dtypes import F64, Number
 from tunewright.compiler.language.declared import ShapeLike
 from tunewright.compiler.language.tensor import Operand, Scalar, Tensor, compute, where
 from tunewright.ops import arguments

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tunewright.compiler.dtypes import INTEGER_RANGES, SHORT_NAMES, Number
 from tunewright.compiler.errors import ArgumentTypeError
 from tunewright.compiler.ir import build
+from tunewright.compiler.ir.dtypes import INTEGER_RANGES, SHORT_NAMES, Number
 from tunewright.compiler.ir.expr import Expr, Op
 from tunewright.compiler.language import semantics
 from tunewright.compiler.language.promotion import Value, common, converted, operands_for

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tunewright.compiler.dtypes import F32, F64, INTEGER_RANGES, DType, as_dtype, extremes
 from tunewright.compiler.errors import InputError
+from tunewright.compiler.ir.dtypes import F32, F64, INTEGER_RANGES, DType, as_dtype, extremes
 from tunewright.compiler.language import reductions
 from tunewright.compiler.language.tensor import Operand, Scalar, Tensor, compute, where
 from tunewright.ops import arguments, elementwise

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from tunewright.compiler.dtypes import I64, U64
 from tunewright.compiler.errors import InputError
-from tunewright.compiler.graph import Pattern
+from tunewright.compiler.graph.definitions import Pattern
+from tunewright.compiler.ir.dtypes import I64, U64
 from tunewright.compiler.language.declared import MAX_RANK, ShapeLike, as_shape
 from tunewright.compiler.language.tensor import Operand, Scalar, Tensor, compute, where
 from tunewright.ops import arguments

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
-from tunewright.compiler.dtypes import BOOL, F16, F32, F64, I64, U64
 from tunewright.compiler.errors import InputError
+from tunewright.compiler.ir.dtypes import BOOL, F16, F32, F64, I64, U64
 from tunewright.compiler.language import reductions
 from tunewright.compiler.language.tensor import Operand, Scalar, Tensor, compute
 from tunewright.ops import arguments

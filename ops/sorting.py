@@ -2,9 +2,9 @@
 
 from numpy.typing import DTypeLike
 
-from tunewright.compiler.dtypes import F32, F64, I32, I64, SHORT_NAMES, DType
 from tunewright.compiler.errors import ArgumentTypeError, InputError
-from tunewright.compiler.graph import Pattern
+from tunewright.compiler.graph.definitions import Pattern
+from tunewright.compiler.ir.dtypes import F32, F64, I32, I64, SHORT_NAMES, DType
 from tunewright.compiler.language.tensor import Tensor
 from tunewright.ops import arguments
 from tunewright.ops.coordinates import replaced

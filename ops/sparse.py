@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tunewright.compiler.dtypes import as_dtype
 from tunewright.compiler.errors import ArgumentTypeError, InputError
-from tunewright.compiler.graph import Pattern
+from tunewright.compiler.graph.definitions import Pattern
+from tunewright.compiler.ir.dtypes import as_dtype
 from tunewright.compiler.language.tensor import Tensor
 from tunewright.ops import arguments
 from tunewright.ops.routines import declare_routine

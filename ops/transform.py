@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tunewright.compiler.dtypes import as_dtype
 from tunewright.compiler.errors import InputError
+from tunewright.compiler.ir.dtypes import as_dtype
 from tunewright.compiler.language.declared import MAX_RANK, ShapeLike, as_shape
 from tunewright.compiler.language.tensor import (
     Operand,

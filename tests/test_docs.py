@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import tunewright as tw
+from tunewright.models.onnx.converters import CONVERTERS
 from tunewright.ops.registry import LIBRARY, signature_text, summary
 from tunewright.tuner.logs.record import Record
-from tunewright.tuner.models.converters import CONVERTERS
 
 ROOT = Path(__file__).parents[1]
 

@@ -10,7 +10,7 @@ import pytest
 import tunewright as tw
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["compiler", "ops", "tuner", "explorer"]
+LAYERS = ["compiler", "ops", "tuner", "models", "explorer"]
 
 
 def modules_after(program):

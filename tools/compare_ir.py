@@ -29,7 +29,7 @@ PARTS = ["config", "ir", "features"]
 
 
 def workloads(only):
-    from tunewright.tuner.workload import read_suite
+    from tunewright.tuner.tasks.workload import read_suite
 
     files = [*sorted(ROOT.glob("benchmarks/*.txt")), ROOT / "tools/workloads.txt"]
     found = dict.fromkeys(workload for file in files for _, workload in read_suite(file))
@@ -40,9 +40,9 @@ def emit(only, samples):
     """Print a JSON line for each kernel."""
     import numpy as np
 
-    from tunewright.compiler.targets import as_target
+    from tunewright.compiler.backends.registry import as_target
     from tunewright.tuner.costs.prior import features
-    from tunewright.tuner.task import Task
+    from tunewright.tuner.tasks.task import Task
 
     for workload in workloads(only):
         task = Task.parse(workload)

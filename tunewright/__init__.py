@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tunewright import ops as ops
     from tunewright.compiler.errors import InputError as InputError, ScheduleError as ScheduleError
-    from tunewright.compiler.kernel import Kernel as Kernel, load as load
-    from tunewright.compiler.knobs import Knobs as Knobs, Space as Space
     from tunewright.compiler.language.reductions import (
         argmax as argmax,
         argmin as argmin,
@@ -25,7 +23,9 @@ if TYPE_CHECKING:
         where as where,
     )
     from tunewright.compiler.lowering import loop_nest as loop_nest
+    from tunewright.compiler.runtime.kernel import Kernel as Kernel, load as load
     from tunewright.compiler.schedule import Schedule as Schedule
+    from tunewright.models import from_onnx as from_onnx
     from tunewright.ops import (
         abs as abs,
         cast as cast,
@@ -41,20 +41,20 @@ if TYPE_CHECKING:
         tanh as tanh,
     )
     from tunewright.ops.registry import operator as operator
+    from tunewright.ops.templates.knobs import Knobs as Knobs, Space as Space
     from tunewright.ops.templates.plan import template as template
-    from tunewright.tuner.dispatch import apply_best as apply_best, build as build
+    from tunewright.tuner.dispatch.building import apply_best as apply_best, build as build
+    from tunewright.tuner.dispatch.jit import jit as jit
     from tunewright.tuner.errors import LogWarning as LogWarning, TuningError as TuningError
-    from tunewright.tuner.jit import jit as jit
-    from tunewright.tuner.models import from_onnx as from_onnx
-    from tunewright.tuner.search import Result as Result
-    from tunewright.tuner.task import Task as Task
-    from tunewright.tuner.tuning import tune as tune
+    from tunewright.tuner.search.search import Result as Result
+    from tunewright.tuner.search.tuning import tune as tune
+    from tunewright.tuner.tasks.task import Task as Task
 
 # Loaded on first use, so that the pytest plugin and `--help` cost nothing.
 _MODULES = {
     "compiler.errors": "InputError ScheduleError",
-    "compiler.kernel": "Kernel load",
-    "compiler.knobs": "Knobs Space",
+    "compiler.runtime.kernel": "Kernel load",
+    "ops.templates.knobs": "Knobs Space",
     "compiler.language.reductions": "argmax argmin max min prod reduce_axis sum",
     "compiler.language.tensor": "Scalar Tensor compute placeholder where",
     "compiler.lowering": "loop_nest",
@@ -62,13 +62,13 @@ _MODULES = {
     "ops": "abs cast cos erf exp log maximum minimum sigmoid sin sqrt tanh",
     "ops.registry": "operator",
     "ops.templates.plan": "template",
-    "tuner.dispatch": "apply_best build",
-    "tuner.jit": "jit",
+    "tuner.dispatch.building": "apply_best build",
+    "tuner.dispatch.jit": "jit",
     "tuner.errors": "LogWarning TuningError",
-    "tuner.models": "from_onnx",
-    "tuner.search": "Result",
-    "tuner.task": "Task",
-    "tuner.tuning": "tune",
+    "models": "from_onnx",
+    "tuner.search.search": "Result",
+    "tuner.tasks.task": "Task",
+    "tuner.search.tuning": "tune",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

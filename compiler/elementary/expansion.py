@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import cache
 
-from tunewright.compiler.dtypes import F16, F32, DType
 from tunewright.compiler.elementary import exponentials, logarithms, trigonometry
 from tunewright.compiler.elementary.floats import fma, fraction_bits, operation, rarely
 from tunewright.compiler.ir import build, loops
+from tunewright.compiler.ir.dtypes import F16, F32, DType
 from tunewright.compiler.ir.expr import Buffer, Expr, Op
 from tunewright.compiler.ir.loops import Stmt
 from tunewright.compiler.language.tensor import Scalar, where

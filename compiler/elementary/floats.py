@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tunewright.compiler.dtypes import F32, DType, signed_like
 from tunewright.compiler.ir import build
+from tunewright.compiler.ir.dtypes import F32, DType, signed_like
 from tunewright.compiler.ir.expr import Op
 from tunewright.compiler.language.promotion import common
 from tunewright.compiler.language.tensor import Operand, Scalar, as_value

@@ -5,7 +5,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from tunewright.compiler.dtypes import F32, F64, I32, unsigned_like
 from tunewright.compiler.elementary.exponentials import exp
 from tunewright.compiler.elementary.floats import (
     bits_of,
@@ -20,6 +19,7 @@ from tunewright.compiler.elementary.floats import (
     rarely,
 )
 from tunewright.compiler.elementary.series import LN2, fit, pieces, power_series
+from tunewright.compiler.ir.dtypes import F32, F64, I32, unsigned_like
 from tunewright.compiler.ir.expr import Op, const
 from tunewright.compiler.language.tensor import Scalar, where
 

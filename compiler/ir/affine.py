@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from operator import attrgetter
 
 from tunewright.compiler.caching import memoized
-from tunewright.compiler.dtypes import BOOL, I64, wrap
+from tunewright.compiler.ir.dtypes import BOOL, I64, wrap
 from tunewright.compiler.ir.expr import FALSE, TRUE, ZERO, Expr, Op, const, node
 
 Terms = dict[Expr, int]

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tunewright.compiler.dtypes import BOOL, I64, DType
 from tunewright.compiler.ir import affine, meaning
+from tunewright.compiler.ir.dtypes import BOOL, I64, DType
 from tunewright.compiler.ir.expr import (
     FALSE,
     LAZY,

@@ -16,7 +16,7 @@ from functools import lru_cache
 from typing import Any
 
 from tunewright.compiler.caching import cached_property
-from tunewright.compiler.dtypes import BOOL, I64, INTEGER_RANGES, DType, Number, wrap
+from tunewright.compiler.ir.dtypes import BOOL, I64, INTEGER_RANGES, DType, Number, wrap
 from tunewright.compiler.ir.recursion import SHALLOW, allow_depth
 
 Range = tuple[int, int]  # both ends included

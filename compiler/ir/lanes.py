@@ -3,8 +3,8 @@
 import numpy as np
 
 from tunewright.compiler.caching import memoized
-from tunewright.compiler.dtypes import Array
 from tunewright.compiler.ir import affine, meaning
+from tunewright.compiler.ir.dtypes import Array
 from tunewright.compiler.ir.expr import Expr, Op, walk
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tunewright.compiler.dtypes import F64, INTEGER_RANGES, Array, DType
+from tunewright.compiler.ir.dtypes import F64, INTEGER_RANGES, Array, DType
 from tunewright.compiler.ir.expr import Op
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from tunewright.compiler.caching import memoized
-from tunewright.compiler.dtypes import SHORT_NAMES, type_text
 from tunewright.compiler.ir import affine
+from tunewright.compiler.ir.dtypes import SHORT_NAMES, type_text
 from tunewright.compiler.ir.expr import TRUE, ZERO, Buffer, Expr, Op, Var
 from tunewright.compiler.ir.loops import (
     NOTHING,

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tunewright.compiler.dtypes import DType, Number, extremes
 from tunewright.compiler.ir.build import apply, select, shuffle, substitute
+from tunewright.compiler.ir.dtypes import DType, Number, extremes
 from tunewright.compiler.ir.expr import Expr, Op, Var, const, node
 
 Values = tuple[Expr, ...]

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from tunewright.compiler.dtypes import I64, DType
-from tunewright.compiler.graph import Pattern, Routine, unused_name
+from tunewright.compiler.graph.definitions import Pattern, Routine, unused_name
 from tunewright.compiler.ir import build, loops
+from tunewright.compiler.ir.dtypes import I64, DType
 from tunewright.compiler.ir.expr import Buffer, Var, lane
 from tunewright.compiler.ir.loops import Assign, LoopKind, Stmt, Store
 from tunewright.compiler.language.promotion import converted

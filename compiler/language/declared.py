@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import SupportsIndex, TypeAlias
 
 from tunewright.compiler.errors import ArgumentTypeError, InputError
-from tunewright.compiler.graph import Definition, Formula, fresh_axes
+from tunewright.compiler.graph.definitions import Definition, Formula, fresh_axes
 from tunewright.compiler.ir import build
 from tunewright.compiler.ir.expr import Buffer, Expr, Op, Var, walk
 from tunewright.compiler.ir.recursion import recursive

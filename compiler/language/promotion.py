@@ -4,7 +4,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tunewright.compiler.dtypes import (
+from tunewright.compiler.errors import ArgumentTypeError, InputError
+from tunewright.compiler.ir.build import cast
+from tunewright.compiler.ir.dtypes import (
     BOOL,
     INTEGER_RANGES,
     SHORT_NAMES,
@@ -12,8 +14,6 @@ from tunewright.compiler.dtypes import (
     Number,
     as_dtype,
 )
-from tunewright.compiler.errors import ArgumentTypeError, InputError
-from tunewright.compiler.ir.build import cast
 from tunewright.compiler.ir.expr import Expr, const
 
 Value: TypeAlias = Expr | Number

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from tunewright.compiler.dtypes import BOOL, F16, F32, I32, I64, INTEGER_RANGES
 from tunewright.compiler.errors import ArgumentTypeError, InputError
-from tunewright.compiler.graph import fresh_axes
+from tunewright.compiler.graph.definitions import fresh_axes
 from tunewright.compiler.ir import affine, reducers
 from tunewright.compiler.ir.build import cast, substitute
+from tunewright.compiler.ir.dtypes import BOOL, F16, F32, I32, I64, INTEGER_RANGES
 from tunewright.compiler.ir.expr import Expr, Var
 from tunewright.compiler.language.declared import as_shape
 from tunewright.compiler.language.tensor import Operand, Scalar, as_expr

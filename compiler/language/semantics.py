@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tunewright.compiler.dtypes import BOOL, F16, F32, I64, INTEGER_RANGES
 from tunewright.compiler.ir import affine
 from tunewright.compiler.ir.build import apply, call, cast, select
+from tunewright.compiler.ir.dtypes import BOOL, F16, F32, I64, INTEGER_RANGES
 from tunewright.compiler.ir.expr import Expr, Op, const
 from tunewright.compiler.language.promotion import Value, common, converted, operands_for
 

@@ -7,9 +7,9 @@ from typing import Any, NoReturn, Self, TypeAlias, Union
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tunewright.compiler.dtypes import I64, SHORT_NAMES, DType, Number, as_dtype, type_text
 from tunewright.compiler.errors import ArgumentTypeError, InputError
 from tunewright.compiler.ir import build
+from tunewright.compiler.ir.dtypes import I64, SHORT_NAMES, DType, Number, as_dtype, type_text
 from tunewright.compiler.ir.expr import ZERO, Buffer, Expr, Var, const
 from tunewright.compiler.ir.printing import format_expr
 from tunewright.compiler.language import semantics

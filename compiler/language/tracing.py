@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tunewright.compiler.bounds import check_reads
 from tunewright.compiler.errors import InputError
-from tunewright.compiler.graph import (
+from tunewright.compiler.graph.bounds import check_reads
+from tunewright.compiler.graph.definitions import (
     Definition,
     Formula,
     Graph,

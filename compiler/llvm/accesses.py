@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tunewright.compiler.dtypes import BOOL, DType
+from tunewright.compiler.ir.dtypes import BOOL, DType
 from tunewright.compiler.llvm.text import Function, Value, type_of, vector_of
 
 # LLVM's AArch64 backend ends the process on storing one that was cut down from 64-bit lanes.

@@ -5,8 +5,8 @@ from functools import cache
 from importlib.resources import files
 from string import Template
 
-from tunewright.compiler.dtypes import BOOL, F16, F32, F64, I32, I64, DType
 from tunewright.compiler.elementary.series import scaled_pi
+from tunewright.compiler.ir.dtypes import BOOL, F16, F32, F64, I32, I64, DType
 from tunewright.compiler.ir.expr import Expr, Op
 from tunewright.compiler.llvm.text import Function, Value, constant, suffix_of, type_of
 

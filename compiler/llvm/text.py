@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tunewright.compiler.dtypes import BOOL, F16, DType, Number
+from tunewright.compiler.ir.dtypes import BOOL, F16, DType, Number
 
 _FLOATS = {2: "half", 4: "float", 8: "double"}
 

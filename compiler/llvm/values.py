@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Set
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from tunewright.compiler.dtypes import I32, I64, INTEGER_RANGES, DType
 from tunewright.compiler.ir import affine
+from tunewright.compiler.ir.dtypes import I32, I64, INTEGER_RANGES, DType
 from tunewright.compiler.ir.expr import LAZY, RARE, Buffer, Expr, Op, Var, lane, node
 from tunewright.compiler.ir.lanes import lane_pattern
 from tunewright.compiler.llvm import accesses, arithmetic

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tunewright.compiler.elementary.expansion import expand_functions
 from tunewright.compiler.errors import ScheduleError
-from tunewright.compiler.graph import known_buffers
+from tunewright.compiler.graph.definitions import known_buffers
 from tunewright.compiler.ir.expr import Buffer, Op, node
 from tunewright.compiler.ir.loops import BLOCKS, THREADS, LoopKind, Stmt, block
 from tunewright.compiler.ir.printing import format_loops

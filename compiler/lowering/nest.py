@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tunewright.compiler.analysis.regions import Span, region
 from tunewright.compiler.caching import cached_property
-from tunewright.compiler.graph import Formula, unused_name
+from tunewright.compiler.graph.definitions import Formula, unused_name
 from tunewright.compiler.ir import affine, build, loops
 from tunewright.compiler.ir.expr import ZERO, Buffer, Expr, Op, Var, const, lane, loads
 from tunewright.compiler.ir.loops import THREADS, Allocate, AllReduce, Barrier, For, LoopKind, Stmt
 from tunewright.compiler.ir.reducers import SUM, Reducer, Values
 from tunewright.compiler.lowering.prefetch import prefetches
-from tunewright.compiler.lowering.regions import Span, region
 from tunewright.compiler.schedule.nesting import enclosing_sites
 from tunewright.compiler.schedule.stage import Loop, Site, Stage
 

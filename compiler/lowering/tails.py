@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tunewright.compiler.caching import memoized
-from tunewright.compiler.interpreter import index_values
+from tunewright.compiler.graph.interpreter import index_values
 from tunewright.compiler.ir import affine, build, loops
 from tunewright.compiler.ir.expr import FALSE, TRUE, ZERO, Expr, Op, Var, walk
 from tunewright.compiler.ir.loops import For, Stmt

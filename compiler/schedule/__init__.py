@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tunewright.compiler import canonical
 from tunewright.compiler.errors import ScheduleError, unknown_name
-from tunewright.compiler.graph import Graph, live_definitions, unused_name
+from tunewright.compiler.graph import canonical
+from tunewright.compiler.graph.definitions import Graph, live_definitions, unused_name
 from tunewright.compiler.ir.loops import BLOCKS, THREADS, LoopKind
 from tunewright.compiler.schedule import loop_steps, stage_steps
 from tunewright.compiler.schedule.nesting import check_nesting

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tunewright.compiler.errors import ScheduleError, unknown_name
-from tunewright.compiler.graph import unused_name
+from tunewright.compiler.graph.definitions import unused_name
 from tunewright.compiler.ir.loops import BLOCKS, THREADS, LoopKind
 from tunewright.compiler.schedule.stage import Fuse, Loop, Split, Stage
 

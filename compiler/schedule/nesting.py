@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from tunewright.compiler.errors import ScheduleError
-from tunewright.compiler.graph import Formula
+from tunewright.compiler.graph.definitions import Formula
 from tunewright.compiler.ir.expr import Op, walk
 from tunewright.compiler.ir.loops import BLOCKS, LoopKind
 from tunewright.compiler.schedule.stage import Site, Stage

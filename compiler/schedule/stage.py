@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 from tunewright.compiler.errors import ScheduleError, unknown_name
-from tunewright.compiler.graph import Definition, Formula
+from tunewright.compiler.graph.definitions import Definition, Formula
 from tunewright.compiler.ir import affine
 from tunewright.compiler.ir.expr import TRUE, Expr
 from tunewright.compiler.ir.loops import THREADS, LoopKind

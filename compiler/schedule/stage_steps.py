@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from tunewright.compiler.caching import memoized
 from tunewright.compiler.errors import ScheduleError, unknown_name
-from tunewright.compiler.graph import Definition, Formula, fresh_axes
+from tunewright.compiler.graph.definitions import Definition, Formula, fresh_axes
 from tunewright.compiler.ir import affine, build
 from tunewright.compiler.ir.expr import Buffer, Expr, Op, Var, const, loads, walk
 from tunewright.compiler.ir.reducers import reduce_over, with_axes

@@ -6,13 +6,13 @@ from pathlib import Path
 from textual import events
 from textual.app import App
 
-from tunewright.compiler.target import Target
+from tunewright.compiler.backends.target import Target
 from tunewright.explorer.app.picker import Picker
 from tunewright.explorer.app.workbench import Workbench
 from tunewright.explorer.imports import import_files
-from tunewright.tuner.journal import Archive, Journal
+from tunewright.tuner.logs.history import Archive, Journal
 from tunewright.tuner.logs.record import Record
-from tunewright.tuner.task import Task
+from tunewright.tuner.tasks.task import Task
 
 
 class Explorer(App[None]):

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tunewright.compiler.cpu.target import CpuTarget
+from tunewright.compiler.backends.cpu.target import CpuTarget
+from tunewright.compiler.backends.target import Target
 from tunewright.compiler.lowering.threads import WARP
 from tunewright.compiler.schedule import Schedule
-from tunewright.compiler.target import Target
 from tunewright.explorer.words import size
 from tunewright.tuner.costs import cpu, cuda
 

@@ -8,10 +8,10 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.widget import Widget
 
-from tunewright.compiler.knobs import Knob
 from tunewright.explorer import words
-from tunewright.explorer.app.sitting import Sitting
+from tunewright.explorer.app.session import Sitting
 from tunewright.explorer.literal import literal
+from tunewright.ops.templates.knobs import Knob
 
 _VALUE_WIDTH = 14
 

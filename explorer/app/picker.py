@@ -14,7 +14,7 @@ from tunewright.explorer.app.dialogs import steady_input
 from tunewright.explorer.literal import literal
 from tunewright.ops import registry
 from tunewright.tuner.logs.record import Record
-from tunewright.tuner.task import Task
+from tunewright.tuner.tasks.task import Task
 
 EXAMPLES = [
     "nn.dense(f32[128,768], const(f32[3072,768]))",

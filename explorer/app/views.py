@@ -10,13 +10,13 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tunewright.compiler.knobs import Config, Knob
 from tunewright.explorer import words
 from tunewright.explorer.app.diagnosis import diagnose
-from tunewright.explorer.app.lab import Lab
-from tunewright.explorer.app.sitting import Sitting
+from tunewright.explorer.app.evaluator import Lab
+from tunewright.explorer.app.session import Sitting
 from tunewright.explorer.charts import bar, bars
 from tunewright.explorer.literal import literal
+from tunewright.ops.templates.knobs import Config, Knob
 from tunewright.tuner.logs.record import Record, config_key
 
 _LOOP_STYLES = {
@@ -59,7 +59,7 @@ def loop_lines(text: str, before: str) -> tuple[Text, int | None]:
 
 def readout(sitting: Sitting, lab: Lab) -> Text:
     record, task = lab.results.get(config_key(sitting.config)), sitting.task
-    is_simulated = sitting.target.device.kind == "cuda-sim"
+    is_simulated = sitting.target.is_simulated
     model = "" if is_simulated else f"  model {words.duration(sitting.predicted(sitting.config))}"
     if record is None:
         return Text.assemble(("timing…", "bold"), (model, "dim"), "\n")

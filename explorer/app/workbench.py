@@ -15,17 +15,17 @@ from textual.screen import Screen
 from textual.widgets import DataTable, Footer, Static, TabbedContent, TabPane
 
 from tunewright.compiler.errors import InputError
-from tunewright.compiler.knobs import Config
 from tunewright.compiler.lowering import loop_nest
 from tunewright.explorer import words
 from tunewright.explorer.app import views
 from tunewright.explorer.app.dialogs import Prompt, Report
+from tunewright.explorer.app.evaluator import Lab
 from tunewright.explorer.app.knob_panel import KnobPanel
-from tunewright.explorer.app.lab import Lab
-from tunewright.explorer.app.sitting import Sitting
+from tunewright.explorer.app.session import Sitting
 from tunewright.explorer.charts import best_so_far
 from tunewright.explorer.literal import literal
-from tunewright.tuner.journal import Journal
+from tunewright.ops.templates.knobs import Config
+from tunewright.tuner.logs.history import Journal
 from tunewright.tuner.logs.record import Record, config_key
 
 _TABS = ["Loops", "Why", "Trials", "Steps", "Formula", "IR", "Asm"]

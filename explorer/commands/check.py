@@ -10,7 +10,7 @@ from tunewright.compiler.errors import InputError
 from tunewright.explorer import words
 from tunewright.explorer.commands.output import complain, say, say_json, say_table
 from tunewright.tuner.logs.best import Standings
-from tunewright.tuner.regression import Checker, Finding, Verdict
+from tunewright.tuner.measuring.regression import Checker, Finding, Verdict
 
 
 def run(logs: list[Path], tolerance: str, as_json: bool) -> int:

@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
+from tunewright.compiler.backends.registry import as_target
 from tunewright.compiler.errors import InputError
-from tunewright.compiler.targets import as_target
 from tunewright.tuner.logs.files import default_log
-from tunewright.tuner.task import Task
+from tunewright.tuner.tasks.task import Task
 
 
 def run(workload: str | None, log: Path | None, target_name: str, imports: list[Path]) -> int:

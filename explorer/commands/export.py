@@ -3,15 +3,15 @@
 from contextlib import nullcontext
 from pathlib import Path
 
-from tunewright.compiler.device import Device
+from tunewright.compiler.backends.device import Device
+from tunewright.compiler.backends.registry import as_target
 from tunewright.compiler.errors import InputError
-from tunewright.compiler.targets import as_target
 from tunewright.explorer.commands.output import complain, say
-from tunewright.tuner.dispatch import apply_best, choose
-from tunewright.tuner.exporting import export
+from tunewright.tuner.dispatch.building import apply_best, choose
+from tunewright.tuner.dispatch.exporting import export
 from tunewright.tuner.logs.best import Standings
 from tunewright.tuner.logs.record import Record
-from tunewright.tuner.task import Task
+from tunewright.tuner.tasks.task import Task
 
 
 def run(workloads: list[str], logs: list[Path], target_name: str, out: Path, name: str) -> None:

@@ -8,7 +8,7 @@ import msgspec
 from tunewright.explorer import words
 from tunewright.explorer.commands.output import complain, say, say_json, say_table
 from tunewright.tuner.logs.summary import Change
-from tunewright.tuner.refreshing import Refresh, Status, refresh
+from tunewright.tuner.search.refreshing import Refresh, Status, refresh
 
 
 def run(logs: list[Path], as_json: bool) -> int:

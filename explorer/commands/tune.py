@@ -11,11 +11,11 @@ from tunewright.compiler.errors import InputError
 from tunewright.explorer import words
 from tunewright.explorer.commands.output import complain, say, say_json
 from tunewright.explorer.progress import PlainProgress, Progress
-from tunewright.tuner.models import tasks_of_model
-from tunewright.tuner.search import Search
-from tunewright.tuner.task import Task
-from tunewright.tuner.tuning import Options, Tuning, why_nothing_succeeded
-from tunewright.tuner.workload import read_suite
+from tunewright.models import tasks_of_model
+from tunewright.tuner.search.search import Search
+from tunewright.tuner.search.tuning import Options, Tuning, why_nothing_succeeded
+from tunewright.tuner.tasks.task import Task
+from tunewright.tuner.tasks.workload import read_suite
 
 _INTERRUPTED = 130
 
@@ -108,7 +108,7 @@ def _report(search: Search, is_interrupted: bool, as_json: bool) -> None:
     if as_json:
         return
     speed = [words.duration(result.seconds)]
-    if journal.target.device.kind == "cuda-sim":
+    if journal.target.is_simulated:
         speed[0] += " in the simulator, which says nothing of a GPU"
     else:
         speed += [words.rate(search.task, result.seconds)]

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from tunewright.compiler.dtypes import F16, F32, SHORT_NAMES
 from tunewright.compiler.errors import ArgumentTypeError
+from tunewright.compiler.ir.dtypes import F16, F32, SHORT_NAMES
 from tunewright.compiler.language.tensor import Operand, Tensor, compute, where
 from tunewright.ops import arguments, reduce
 from tunewright.ops.broadcast import maximum, minimum, multiply

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from tunewright.compiler.dtypes import F16, F32, I64, extremes
 from tunewright.compiler.errors import InputError
+from tunewright.compiler.ir.dtypes import F16, F32, I64, extremes
 from tunewright.compiler.language import reductions
 from tunewright.compiler.language.tensor import Scalar, Tensor, compute, where
 from tunewright.ops import arguments

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tunewright.compiler.dtypes import F16, F32, DType, as_dtype
 from tunewright.compiler.errors import InputError
+from tunewright.compiler.ir.dtypes import F16, F32, DType, as_dtype
 from tunewright.compiler.language import reductions
 from tunewright.compiler.language.tensor import Scalar, Tensor, broadcast_shape, compute
 from tunewright.ops import arguments

@@ -5,8 +5,8 @@ An operator is defined by the plainest one of its kind. Its pattern lets a templ
 
 from collections.abc import Callable, Sequence
 
-from tunewright.compiler.dtypes import DType
-from tunewright.compiler.graph import Pattern, Routine
+from tunewright.compiler.graph.definitions import Pattern, Routine
+from tunewright.compiler.ir.dtypes import DType
 from tunewright.compiler.ir.expr import Buffer
 from tunewright.compiler.language.declared import Declared
 from tunewright.compiler.language.tensor import Tensor

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from tunewright.compiler.dtypes import F16, F32
-from tunewright.compiler.graph import Pattern, Routine
+from tunewright.compiler.graph.definitions import Pattern, Routine
+from tunewright.compiler.ir.dtypes import F16, F32
 from tunewright.compiler.ir.expr import Buffer, const
 from tunewright.compiler.language.builder import LoopBuilder, lanes
 from tunewright.compiler.language.tensor import Scalar

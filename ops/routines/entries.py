@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tunewright.compiler.dtypes import I64, INTEGER_RANGES, U64, signed_like, unsigned_like
-from tunewright.compiler.graph import Pattern
+from tunewright.compiler.graph.definitions import Pattern
+from tunewright.compiler.ir.dtypes import I64, INTEGER_RANGES, U64, signed_like, unsigned_like
 from tunewright.compiler.ir.expr import Buffer, const
 from tunewright.compiler.language.builder import LoopBuilder, Memory
 from tunewright.compiler.language.tensor import Operand, Scalar, as_expr, where

@@ -1,8 +1,8 @@
 """The first k of a row without sorting it: a heap of the best so far, behind a vector filter."""
 
-from tunewright.compiler.dtypes import I64, U64
-from tunewright.compiler.graph import Routine
+from tunewright.compiler.graph.definitions import Routine
 from tunewright.compiler.ir import build
+from tunewright.compiler.ir.dtypes import I64, U64
 from tunewright.compiler.ir.expr import Op
 from tunewright.compiler.language.builder import LoopBuilder, lanes
 from tunewright.compiler.language.tensor import Scalar

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from tunewright.compiler.dtypes import I64
-from tunewright.compiler.graph import Pattern, Routine
+from tunewright.compiler.graph.definitions import Pattern, Routine
+from tunewright.compiler.ir.dtypes import I64
 from tunewright.compiler.ir.expr import Buffer
 from tunewright.compiler.language.builder import LoopBuilder
 from tunewright.ops.broadcast import minimum

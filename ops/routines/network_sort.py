@@ -2,8 +2,8 @@
 
 import math
 
-from tunewright.compiler.dtypes import F64, U64
-from tunewright.compiler.graph import Routine
+from tunewright.compiler.graph.definitions import Routine
+from tunewright.compiler.ir.dtypes import F64, U64
 from tunewright.compiler.language.builder import LoopBuilder, lanes
 from tunewright.compiler.language.tensor import where
 from tunewright.ops.broadcast import minimum

@@ -1,7 +1,7 @@
 """Radix sort, least significant digit first."""
 
-from tunewright.compiler.dtypes import I32, I64, INTEGER_RANGES
-from tunewright.compiler.graph import Routine
+from tunewright.compiler.graph.definitions import Routine
+from tunewright.compiler.ir.dtypes import I32, I64, INTEGER_RANGES
 from tunewright.compiler.language.builder import LoopBuilder
 from tunewright.compiler.language.tensor import Operand, Scalar
 from tunewright.ops.routines.entries import Entries, Entry, Row, Sorting, held

@@ -5,8 +5,8 @@ A run keeps only as many entries as are wanted in the end, so that `topk` does l
 
 import itertools
 
-from tunewright.compiler.dtypes import I64, U64
-from tunewright.compiler.graph import Routine
+from tunewright.compiler.graph.definitions import Routine
+from tunewright.compiler.ir.dtypes import I64, U64
 from tunewright.compiler.ir.expr import Buffer
 from tunewright.compiler.language.builder import LoopBuilder
 from tunewright.compiler.language.tensor import Scalar, where

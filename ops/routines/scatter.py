@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tunewright.compiler.graph import Pattern, Routine
+from tunewright.compiler.graph.definitions import Pattern, Routine
 from tunewright.compiler.ir.expr import Buffer
 from tunewright.compiler.language.builder import LoopBuilder
 from tunewright.ops.arguments import signed

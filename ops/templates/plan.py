@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from tunewright.compiler.cpu.target import CpuTarget
+from tunewright.compiler.backends.cpu.target import CpuTarget
+from tunewright.compiler.backends.registry import as_target
+from tunewright.compiler.backends.target import Target
 from tunewright.compiler.errors import ArgumentTypeError, ScheduleError
-from tunewright.compiler.graph import Definition, Graph, live_definitions
-from tunewright.compiler.knobs import Config, Knobs, Space
+from tunewright.compiler.graph.definitions import Definition, Graph, live_definitions
+from tunewright.compiler.rewrites.coalescing import coalesce
+from tunewright.compiler.runtime.signature import Signature
 from tunewright.compiler.schedule import Schedule
-from tunewright.compiler.signature import Signature
-from tunewright.compiler.target import Target
-from tunewright.compiler.targets import as_target
-from tunewright.ops.templates.coalescing import coalesce
 from tunewright.ops.templates.cpu import cpu_template
 from tunewright.ops.templates.cuda import cuda_template
-from tunewright.ops.templates.fusion import fuse
+from tunewright.ops.templates.grouping.inlining import fuse
+from tunewright.ops.templates.knobs import Config, Knobs, Space
 from tunewright.ops.templates.template import Draft, EmptyTemplate, Template
 
 UserTemplate = Callable[[Schedule, Knobs], Schedule]

@@ -6,11 +6,11 @@ from functools import cache, lru_cache
 from typing import Any
 
 from tunewright.compiler.caching import memoized
-from tunewright.compiler.graph import Definition, Formula, Routine
+from tunewright.compiler.graph.definitions import Definition, Formula, Routine
 from tunewright.compiler.ir.loops import LoopKind
-from tunewright.compiler.knobs import Config, Knobs
 from tunewright.compiler.schedule import Schedule, Step, loop_steps
 from tunewright.compiler.schedule.stage import Site, Stage
+from tunewright.ops.templates.knobs import Config, Knobs
 
 # Neighbouring configs take mostly the same steps.
 _remembered = memoized(maxsize=8192)

@@ -6,7 +6,7 @@ import operator
 import numpy as np
 from hypothesis import given, settings, strategies as st
 
-from tunewright.compiler.interpreter import index_values
+from tunewright.compiler.graph.interpreter import index_values
 from tunewright.compiler.ir import affine
 from tunewright.compiler.ir.expr import Var, const
 from tunewright.compiler.language.tensor import Scalar, as_expr, where

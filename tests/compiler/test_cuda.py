@@ -14,9 +14,9 @@ from support.checking import assert_same, check
 from support.commands import tunewright
 from support.records import DENSE
 from tunewright.compiler import lowering
-from tunewright.compiler.cuda.simulator import SimulationError
+from tunewright.compiler.backends.cuda.simulator import SimulationError
+from tunewright.compiler.backends.registry import as_target
 from tunewright.compiler.ir import loops
-from tunewright.compiler.targets import as_target
 from tunewright.tuner.logs.files import read_log
 
 FAMILIES = [

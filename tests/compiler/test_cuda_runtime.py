@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import tunewright as tw
-from tunewright.compiler.cpu.runtime import aligned_bytes, aligned_copy
-from tunewright.compiler.cuda.driver import driver
+from tunewright.compiler.backends.cpu.runtime import aligned_bytes, aligned_copy
+from tunewright.compiler.backends.cuda.driver import driver
 
 SUBTRACT = "subtract(f32[8], const(f32[8]))"
 

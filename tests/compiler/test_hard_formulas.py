@@ -9,10 +9,10 @@ import tunewright as tw
 from support.arrays import random_array
 from support.checking import check, run
 from tunewright import ops
-from tunewright.compiler.graph import Formula, Graph
+from tunewright.compiler.backends.registry import as_target
+from tunewright.compiler.graph.definitions import Formula, Graph
 from tunewright.compiler.ir import build, reducers
 from tunewright.compiler.ir.expr import Buffer, Op, Var, node
-from tunewright.compiler.targets import as_target
 from tunewright.tuner.costs.prior import features
 from tunewright.tuner.measuring.messages import Recipe
 from tunewright.tuner.measuring.reference import Reference

@@ -7,7 +7,7 @@ import pytest
 
 import tunewright as tw
 from support.arrays import random_array
-from tunewright.compiler.cpu.runtime import runtime
+from tunewright.compiler.backends.cpu.runtime import runtime
 
 X, W = random_array((5, 8)), random_array((6, 8), seed=1)
 

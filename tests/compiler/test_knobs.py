@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tunewright as tw
-from tunewright.compiler.knobs import Kind, Space
+from tunewright.ops.templates.knobs import Kind, Space
 
 
 def dependent(knobs):

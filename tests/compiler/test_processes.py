@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import tunewright as tw
+from tunewright.compiler.backends.registry import as_target
 from tunewright.compiler.ir.expr import Buffer
-from tunewright.compiler.targets import as_target
 
 NEGATIVE = "negative(f32[100])"
 

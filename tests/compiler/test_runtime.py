@@ -12,11 +12,11 @@ import pytest
 import tunewright as tw
 from support.arrays import random_array
 from support.checking import check
-from tunewright.compiler.cpu import host
-from tunewright.compiler.cpu.runtime import support_ir
-from tunewright.compiler.cpu.target import INSTRUCTION_SETS, missing_features
-from tunewright.compiler.targets import as_target
-from tunewright.tuner.workload import read_suite
+from tunewright.compiler.backends.cpu import host
+from tunewright.compiler.backends.cpu.runtime import support_ir
+from tunewright.compiler.backends.cpu.target import INSTRUCTION_SETS, missing_features
+from tunewright.compiler.backends.registry import as_target
+from tunewright.tuner.tasks.workload import read_suite
 
 PRELUDE = """
 import os, time, numpy as np, tunewright as tw

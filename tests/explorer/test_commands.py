@@ -10,7 +10,7 @@ import pytest
 
 from support.commands import PROGRAM, tunewright
 from support.records import DENSE, record, write
-from tunewright.compiler.targets import as_target
+from tunewright.compiler.backends.registry import as_target
 from tunewright.tuner.logs.files import read_log
 
 EXAMPLE = Path(__file__).parents[2] / "examples/write_an_operator.py"

@@ -11,7 +11,7 @@ from textual.widgets import DataTable
 import tunewright as tw
 from support.faults import faulty
 from support.records import DENSE, record, write
-from tunewright.compiler.targets import as_target
+from tunewright.compiler.backends.registry import as_target
 from tunewright.explorer.app import views
 from tunewright.explorer.app.application import Explorer
 from tunewright.explorer.app.diagnosis import inner_spills

@@ -6,7 +6,7 @@ import pytest
 
 import tunewright as tw
 from tunewright.ops.registry import LIBRARY
-from tunewright.tuner.workload import Call, parse
+from tunewright.tuner.tasks.workload import Call, parse
 
 IMAGE, FILTER = "f32[1,4,8,8]", "f32[6,4,3,3]"
 MATRIX = "sparse.CSR(f32[5], i32[5], i32[4], [3,7])"

@@ -7,7 +7,7 @@ import numpy as np
 
 import tunewright as tw
 from support.arrays import fenced
-from tunewright.tuner.workload import substituted
+from tunewright.tuner.tasks.workload import substituted
 
 TOLERANCES = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-13}
 # For a longer hunt than CI has time for.

@@ -1,7 +1,7 @@
 """A task whose template makes kernels that are really faulty."""
 
 import tunewright as tw
-from tunewright.compiler.graph import Graph
+from tunewright.compiler.graph.definitions import Graph
 from tunewright.compiler.language.builder import LoopBuilder
 
 

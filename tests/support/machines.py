@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from tunewright.compiler.device import Device
-from tunewright.compiler.targets import as_target, described_target
+from tunewright.compiler.backends.device import Device
+from tunewright.compiler.backends.registry import as_target, described_target
 
 KIB, MIB = 2**10, 2**20
 _DESCRIPTIONS = {

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import tunewright as tw
-from tunewright.tuner.models.converters import CONVERTERS
+from tunewright.models.onnx.converters import CONVERTERS
 
 # The inputs that decide a shape. The cases feed them at run time, and here they become constants.
 STATIC_INPUTS = {

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 import tunewright as tw
-from tunewright.compiler.targets import as_target
+from tunewright.compiler.backends.registry import as_target
 from tunewright.tuner.logs.files import append
 from tunewright.tuner.logs.record import VERSION, Record
 

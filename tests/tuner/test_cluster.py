@@ -15,12 +15,12 @@ import tunewright as tw
 from support.commands import PROGRAM, lines_in, tunewright, wait_until
 from support.faults import faulty
 from support.records import DENSE
-from tunewright.compiler.cpu import host
-from tunewright.compiler.targets import as_target
+from tunewright.compiler.backends.cpu import host
+from tunewright.compiler.backends.registry import as_target
 from tunewright.tuner.logs.files import read_log
 from tunewright.tuner.logs.record import config_key
 from tunewright.tuner.measuring.remote import device_gate
-from tunewright.tuner.tuning import Options, Tuning
+from tunewright.tuner.search.tuning import Options, Tuning
 
 DASK = Path(sys.executable).with_name("dask")
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

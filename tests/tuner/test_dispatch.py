@@ -7,9 +7,9 @@ import pytest
 import tunewright as tw
 from support.machines import MACHINES
 from support.records import DENSE, record, write
-from tunewright.compiler.cpu import host
-from tunewright.compiler.targets import as_target, described_target
-from tunewright.tuner import dispatch
+from tunewright.compiler.backends.cpu import host
+from tunewright.compiler.backends.registry import as_target, described_target
+from tunewright.tuner.dispatch import building as dispatch
 from tunewright.tuner.logs.best import Standings
 from tunewright.tuner.logs.files import read_log
 

@@ -19,8 +19,8 @@ from support.arrays import random_array
 from support.records import record, write
 from tunewright import ops
 from tunewright.ops.registry import LIBRARY
-from tunewright.tuner import jit
-from tunewright.tuner.guards import Guards
+from tunewright.tuner.dispatch import jit
+from tunewright.tuner.dispatch.guards import Guards
 
 X = np.ones(3)
 SCALE = 2.0

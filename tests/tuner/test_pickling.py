@@ -76,7 +76,9 @@ def test_a_result_and_a_deep_copy_of_tensors(log):
 def test_a_simulated_kernel_from_another_cpu_is_refused(monkeypatch):
     data = pickle.dumps(tw.build("exp(f32[4])", "cuda-sim"))
     other = type("InstructionSet", (), {"name": "another"})
-    monkeypatch.setattr("tunewright.compiler.cuda.target.best_instruction_set", lambda: other)
+    monkeypatch.setattr(
+        "tunewright.compiler.backends.cuda.target.best_instruction_set", lambda: other
+    )
     with pytest.raises(tw.InputError, match="which this CPU is not"):
         pickle.loads(data)
 

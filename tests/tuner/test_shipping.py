@@ -14,10 +14,10 @@ import tunewright as tw
 from support.arrays import random_array
 from support.commands import tunewright
 from support.records import record, write
-from tunewright.compiler.saved import Saved
-from tunewright.compiler.targets import as_target, described_target
-from tunewright.tuner.dispatch import choose, shipped_logs
-from tunewright.tuner.exporting import export
+from tunewright.compiler.backends.registry import as_target, described_target
+from tunewright.compiler.runtime.saved import Saved
+from tunewright.tuner.dispatch.building import choose, shipped_logs
+from tunewright.tuner.dispatch.exporting import export
 from tunewright.tuner.logs.best import Standings
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -48,7 +48,7 @@ needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="there is no 
 def test_a_saved_kernel_loads_without_lowering(tmp_path, monkeypatch):
     kernel, arrays = tw.build(DENSE), [random_array(shape) for shape in ((64, 96), (80, 96), 80)]
     kernel.save(path := tmp_path / "dense.kernel")
-    monkeypatch.delattr("tunewright.compiler.cpu.target.lower")
+    monkeypatch.delattr("tunewright.compiler.backends.cpu.target.lower")
     loaded = tw.load(path)
     assert (loaded.origin, loaded.config, loaded.explain()) == (
         kernel.origin,

@@ -5,7 +5,7 @@ import pytest
 
 import tunewright as tw
 from tunewright import ops
-from tunewright.tuner.workload import read_suite
+from tunewright.tuner.tasks.workload import read_suite
 
 DENSE = "nn.dense(f32[128,768], const(f32[3072,768]))"
 

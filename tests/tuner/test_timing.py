@@ -6,8 +6,8 @@ import pytest
 
 from support.records import record
 from tunewright.tuner.measuring.messages import Round
+from tunewright.tuner.measuring.regression import allowance
 from tunewright.tuner.measuring.timing import Pacer, Stopwatch, levelled
-from tunewright.tuner.regression import allowance
 
 
 def test_a_round_ranks_by_paired_times_where_plain_medians_would_mislead():

@@ -14,7 +14,7 @@ from support.faults import faulty
 from support.records import DENSE
 from tunewright.tuner.logs.files import read_log
 from tunewright.tuner.logs.record import config_key
-from tunewright.tuner.tuning import Options, Tuning
+from tunewright.tuner.search.tuning import Options, Tuning
 
 
 @pytest.mark.parametrize("strategy", ["xgboost", "random", "grid"])

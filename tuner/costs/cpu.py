@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tunewright.compiler.analysis.accesses import widest_dtype
+from tunewright.compiler.backends.cpu.target import CpuTarget
 from tunewright.compiler.caching import memoized
-from tunewright.compiler.cpu.target import CpuTarget
-from tunewright.compiler.graph import Formula, Routine
+from tunewright.compiler.graph.definitions import Formula, Routine
 from tunewright.compiler.ir import loops
 from tunewright.compiler.ir.expr import Buffer, walk
 from tunewright.compiler.ir.loops import LoopKind
 from tunewright.compiler.schedule import Schedule
-from tunewright.ops.templates.accesses import widest_dtype
-from tunewright.tuner.costs.anatomy import Access, Level, Spans, place, traits, widen
+from tunewright.tuner.costs.loop_summary import Access, Level, Spans, place, traits, widen
 
 _HERTZ = 3e9
 _LINE = 64

@@ -3,12 +3,12 @@
 import math
 from typing import NamedTuple
 
-from tunewright.compiler.graph import Formula
+from tunewright.compiler.graph.definitions import Formula
 from tunewright.compiler.ir.expr import Buffer
 from tunewright.compiler.ir.loops import BLOCKS, THREADS, LoopKind
 from tunewright.compiler.lowering.threads import WARP
 from tunewright.compiler.schedule import Schedule
-from tunewright.tuner.costs.anatomy import Placed, place, traits, widen
+from tunewright.tuner.costs.loop_summary import Placed, place, traits, widen
 
 _OPERATIONS_PER_SECOND = 15e12
 _BYTES_PER_SECOND = 1.5e12

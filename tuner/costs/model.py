@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import xgboost
 
-from tunewright.compiler.dtypes import Array
-from tunewright.compiler.target import Target
+from tunewright.compiler.backends.target import Target
+from tunewright.compiler.ir.dtypes import Array
 from tunewright.tuner.costs.prior import prior_scores
 
 # One thread: OpenMP's would go on spinning while the next candidate is timed.

@@ -11,10 +11,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tunewright.compiler.cpu.target import CpuTarget
-from tunewright.compiler.dtypes import Array
+from tunewright.compiler.backends.cpu.target import CpuTarget
+from tunewright.compiler.backends.target import Target
+from tunewright.compiler.ir.dtypes import Array
 from tunewright.compiler.schedule import Schedule
-from tunewright.compiler.target import Target
 from tunewright.tuner.costs import cpu, cuda
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from typing import Self, TypeAlias
 
-from tunewright.compiler.device import Device
+from tunewright.compiler.backends.device import Device
 from tunewright.tuner.logs.files import PathLike, read_log
 from tunewright.tuner.logs.record import Record, config_key
-from tunewright.tuner.task import Task
+from tunewright.tuner.tasks.task import Task
 
 _TRIALS_KEPT = 16
 _Rank: TypeAlias = tuple[float, bool, str]

@@ -12,9 +12,9 @@ from typing import TypeAlias
 
 import msgspec
 
-from tunewright.compiler.atomic import replace_atomically
-from tunewright.compiler.device import Device
+from tunewright.compiler.backends.device import Device
 from tunewright.compiler.errors import InputError
+from tunewright.compiler.runtime.atomic import replace_atomically
 from tunewright.tuner.errors import LogWarning, LogWriteError, MissingLogError
 from tunewright.tuner.logs.record import VERSION, Record
 

@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import msgspec
 
-from tunewright.compiler.device import Device
+from tunewright.compiler.backends.device import Device
 from tunewright.compiler.errors import InputError
-from tunewright.compiler.knobs import Config
 from tunewright.ops.registry import LIBRARY, OPERATORS
-from tunewright.tuner.task import Task
+from tunewright.ops.templates.knobs import Config
+from tunewright.tuner.tasks.task import Task
 
 VERSION = 1
 

@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from tunewright.compiler import canonical
-from tunewright.compiler.cpu.runtime import aligned_copy
-from tunewright.compiler.dtypes import Array
+from tunewright.compiler.backends.cpu.runtime import aligned_copy
+from tunewright.compiler.backends.target import Binary, Target
 from tunewright.compiler.errors import InputError
-from tunewright.compiler.graph import Graph
-from tunewright.compiler.signature import Signature
-from tunewright.compiler.target import Binary, Target
+from tunewright.compiler.graph import canonical
+from tunewright.compiler.graph.definitions import Graph
+from tunewright.compiler.ir.dtypes import Array
+from tunewright.compiler.runtime.signature import Signature
 from tunewright.ops.routines import plainest
 from tunewright.tuner.measuring.calibration import probes
 from tunewright.tuner.measuring.inputs import harsh_inputs, random_inputs
@@ -118,7 +118,7 @@ class Bench:
         start = time.perf_counter()
         entry(inputs, tuple(setup.outputs))
         # On a GPU that time is mostly copying, so it tells nothing.
-        first = time.perf_counter() - start if self._target.family == "cpu" else 0.0
+        first = time.perf_counter() - start if self._target.shares_host_memory else 0.0
         stream = probes(self._target).get("memory") if setup.is_cold else None
         evict = partial(stream.timer, 1) if stream else None
         fault = setup.reference.fault(setup.outputs)

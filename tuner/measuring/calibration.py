@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tunewright.compiler.cpu.runtime import aligned_copy
-from tunewright.compiler.cpu.target import CpuTarget
-from tunewright.compiler.dtypes import F32
+from tunewright.compiler.backends.cpu.runtime import aligned_copy
+from tunewright.compiler.backends.cpu.target import CpuTarget
+from tunewright.compiler.backends.target import Target, Timer
+from tunewright.compiler.ir.dtypes import F32
 from tunewright.compiler.language import reductions
 from tunewright.compiler.language.tensor import Tensor, compute, placeholder
 from tunewright.compiler.language.tracing import trace
+from tunewright.compiler.runtime.signature import Signature
 from tunewright.compiler.schedule import Schedule
-from tunewright.compiler.signature import Signature
-from tunewright.compiler.target import Target, Timer
 
 STREAMED_BYTES = 2**26
 
@@ -33,7 +33,7 @@ class Probe(NamedTuple):
 
 @cache
 def probes(target: Target) -> dict[str, Probe]:
-    if target.device.kind == "cuda-sim":  # its times mean nothing
+    if target.is_simulated:  # its times mean nothing
         return {}
     scale = 1 if isinstance(target, CpuTarget) else _GPU_SCALE
     return {"compute": _arithmetic(target), "memory": streaming(target, scale * STREAMED_BYTES)}

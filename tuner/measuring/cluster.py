@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+from tunewright.compiler.backends.target import Target
 from tunewright.compiler.errors import InputError
-from tunewright.compiler.target import Target
 from tunewright.tuner.errors import TuningError
 from tunewright.tuner.measuring import remote
 from tunewright.tuner.measuring.measurer import Candidate, Measurer

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tunewright.compiler.dtypes import BOOL, F64, INTEGER_RANGES, Array
-from tunewright.compiler.graph import Formula, Graph, Routine
+from tunewright.compiler.graph.definitions import Formula, Graph, Routine
+from tunewright.compiler.ir.dtypes import BOOL, F64, INTEGER_RANGES, Array
 from tunewright.compiler.ir.expr import Buffer, Op, walk
 from tunewright.compiler.ir.meaning import convert
 from tunewright.compiler.ir.reducers import PROD
-from tunewright.compiler.signature import Signature
-from tunewright.ops.templates.fusion import fuse
+from tunewright.compiler.runtime.signature import Signature
+from tunewright.ops.templates.grouping.inlining import fuse
 
 _LARGEST_INTEGER = 2**15
 _WIDEST_EXPONENT = 12  # past where exp overflows, in any dtype

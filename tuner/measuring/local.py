@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, nullcontext
 from multiprocessing.connection import wait
 from typing import Any, TypeAlias
 
-from tunewright.compiler.cpu import host
-from tunewright.compiler.target import Binary, Target
+from tunewright.compiler.backends.cpu import host
+from tunewright.compiler.backends.target import Binary, Target
 from tunewright.tuner.errors import TuningError
 from tunewright.tuner.measuring.measurer import Candidate, Measurer
 from tunewright.tuner.measuring.messages import Job, Outcome, Recipe, Round, code_digest

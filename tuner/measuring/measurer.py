@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
-from tunewright.compiler.knobs import Config
-from tunewright.compiler.target import Target
+from tunewright.compiler.backends.target import Target
+from tunewright.ops.templates.knobs import Config
 from tunewright.tuner.measuring.messages import Job, Outcome, Recipe, Round
 
 

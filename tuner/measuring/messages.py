@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from tunewright.compiler import canonical
-from tunewright.compiler.dtypes import Array
+from tunewright.compiler.backends.target import Binary
+from tunewright.compiler.graph import canonical
+from tunewright.compiler.ir.dtypes import Array
 from tunewright.compiler.schedule import Schedule, Step
-from tunewright.compiler.target import Binary
 
 
 class Job(NamedTuple):

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tunewright.compiler import interpreter
 from tunewright.compiler.caching import cached_property
-from tunewright.compiler.dtypes import F16, F32, F64, Array
-from tunewright.compiler.enclosure import enclose
-from tunewright.compiler.graph import Definition, Formula, Graph
-from tunewright.compiler.intervals import Intervals
+from tunewright.compiler.graph import interpreter
+from tunewright.compiler.graph.definitions import Definition, Formula, Graph
+from tunewright.compiler.graph.enclosure import enclose
+from tunewright.compiler.graph.intervals import Intervals
+from tunewright.compiler.ir.dtypes import F16, F32, F64, Array
 from tunewright.compiler.ir.expr import Buffer
 from tunewright.tuner.measuring.routines import PlainRoutine
 

@@ -12,10 +12,10 @@ from importlib import metadata, resources
 from pathlib import Path
 from typing import NamedTuple
 
-from tunewright.compiler.cpu import host
-from tunewright.compiler.cuda.driver import driver
-from tunewright.compiler.target import Target
-from tunewright.compiler.targets import as_target
+from tunewright.compiler.backends.cpu import host
+from tunewright.compiler.backends.cuda.driver import driver
+from tunewright.compiler.backends.registry import as_target
+from tunewright.compiler.backends.target import Target
 from tunewright.tuner.measuring.local import LocalMeasurer
 from tunewright.tuner.measuring.measurer import Candidate
 from tunewright.tuner.measuring.messages import Job, Outcome, Round

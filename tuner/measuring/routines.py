@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tunewright.compiler.cpu.target import CpuTarget
-from tunewright.compiler.dtypes import F32, F64, Array
-from tunewright.compiler.enclosure import SUM_EPSILONS
-from tunewright.compiler.graph import Graph, Routine
-from tunewright.compiler.intervals import Intervals
+from tunewright.compiler.backends.cpu.target import CpuTarget
+from tunewright.compiler.graph.definitions import Graph, Routine
+from tunewright.compiler.graph.enclosure import SUM_EPSILONS
+from tunewright.compiler.graph.intervals import Intervals
+from tunewright.compiler.ir.dtypes import F32, F64, Array
 from tunewright.compiler.ir.expr import Buffer
-from tunewright.compiler.kernel import Kernel
+from tunewright.compiler.runtime.kernel import Kernel
+from tunewright.compiler.runtime.signature import Signature
 from tunewright.compiler.schedule import Schedule
-from tunewright.compiler.signature import Signature
 
 
 class PlainRoutine:

@@ -9,7 +9,7 @@ from statistics import median, median_high, quantiles
 
 import numpy as np
 
-from tunewright.compiler.target import Timer
+from tunewright.compiler.backends.target import Timer
 
 _SHORTEST_SAMPLE = 300e-6
 _WARM_UP_SECONDS = 0.003  # a core that was idle takes about 2 ms to reach its full speed

@@ -12,8 +12,8 @@ import threading
 from multiprocessing.connection import Connection
 from typing import Any
 
+from tunewright.compiler.backends.target import Target
 from tunewright.compiler.errors import InputError
-from tunewright.compiler.target import Target
 from tunewright.tuner.measuring.bench import Bench
 from tunewright.tuner.measuring.messages import Outcome
 

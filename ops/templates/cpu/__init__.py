@@ -1,16 +1,16 @@
 """The templates for CPUs."""
 
-from tunewright.compiler.cpu.target import CpuTarget
-from tunewright.compiler.graph import Definition, Formula, Graph, Routine
-from tunewright.ops.templates.accesses import has_windows
-from tunewright.ops.templates.chains import chain_into
-from tunewright.ops.templates.contraction import Contraction
+from tunewright.compiler.analysis.accesses import has_windows
+from tunewright.compiler.backends.cpu.target import CpuTarget
+from tunewright.compiler.graph.definitions import Definition, Formula, Graph, Routine
+from tunewright.compiler.rewrites.contraction import Contraction
 from tunewright.ops.templates.cpu.contraction import ContractionTemplate
 from tunewright.ops.templates.cpu.injective import FixedTemplate, InjectiveTemplate
 from tunewright.ops.templates.cpu.reduction import ReductionTemplate
 from tunewright.ops.templates.cpu.routines import routine_template
 from tunewright.ops.templates.cpu.rows import RowsTemplate
 from tunewright.ops.templates.cpu.window import WindowTemplate, suits_window
+from tunewright.ops.templates.grouping.chains import chain_into
 from tunewright.ops.templates.template import Template
 
 

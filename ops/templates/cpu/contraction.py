@@ -5,21 +5,21 @@ from collections.abc import Sequence, Set
 from dataclasses import replace
 from functools import cache
 
-from tunewright.compiler.cpu.target import CpuTarget
-from tunewright.compiler.graph import Definition, Formula
+from tunewright.compiler.analysis.accesses import stride
+from tunewright.compiler.backends.cpu.target import CpuTarget
+from tunewright.compiler.graph.definitions import Definition, Formula
 from tunewright.compiler.ir import build
 from tunewright.compiler.ir.expr import Buffer, Expr, Op, Var
-from tunewright.compiler.knobs import Config, Knobs
+from tunewright.compiler.rewrites.contraction import COLUMNS, ROWS, Contraction, Product
+from tunewright.compiler.rewrites.padding import Source
+from tunewright.compiler.rewrites.winograd.convolution import Convolution
 from tunewright.compiler.schedule.stage import Site
-from tunewright.ops.templates.accesses import stride
-from tunewright.ops.templates.contraction import COLUMNS, ROWS, Contraction, Product
 from tunewright.ops.templates.cpu import tiles
 from tunewright.ops.templates.cpu.sweep import in_blocks, offer_threads, share, sweep
 from tunewright.ops.templates.cpu.tiles import SIDES, Shape
 from tunewright.ops.templates.cpu.winograd import WinogradTemplate
-from tunewright.ops.templates.padding import Source
+from tunewright.ops.templates.knobs import Config, Knobs
 from tunewright.ops.templates.template import Draft, Loops, Template, ceil_div
-from tunewright.ops.templates.winograd.convolution import Convolution
 
 _FEWEST_CHANNELS_TURNED = 16
 _REUSE_THAT_PAYS_FOR_PACKING = 64

@@ -1,9 +1,9 @@
 """Stages without a reduction: elementwise, broadcast, and all that moves data."""
 
-from tunewright.compiler.cpu.target import CpuTarget
-from tunewright.compiler.graph import Formula
-from tunewright.compiler.knobs import Config, Kind, Knobs
+from tunewright.compiler.backends.cpu.target import CpuTarget
+from tunewright.compiler.graph.definitions import Formula
 from tunewright.ops.templates.cpu.sweep import direction, offer_threads, share, sweep, vector_counts
+from tunewright.ops.templates.knobs import Config, Kind, Knobs
 from tunewright.ops.templates.template import Draft, Template, ceil_div, powers_of_two
 
 _LARGEST_BLOCK = 1024

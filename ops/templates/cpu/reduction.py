@@ -2,11 +2,11 @@
 
 import math
 
-from tunewright.compiler.cpu.target import CpuTarget
-from tunewright.compiler.graph import Formula
+from tunewright.compiler.backends.cpu.target import CpuTarget
+from tunewright.compiler.graph.definitions import Formula
 from tunewright.compiler.ir.expr import Var
-from tunewright.compiler.knobs import Config, Kind, Knobs
 from tunewright.ops.templates.cpu.sweep import direction, offer_threads, share, vector_counts
+from tunewright.ops.templates.knobs import Config, Kind, Knobs
 from tunewright.ops.templates.template import (
     Draft,
     Loops,

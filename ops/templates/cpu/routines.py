@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tunewright.compiler.cpu.target import CpuTarget
-from tunewright.compiler.dtypes import F64, I32
-from tunewright.compiler.graph import Routine
-from tunewright.compiler.knobs import Kind, Knobs
+from tunewright.compiler.backends.cpu.target import CpuTarget
+from tunewright.compiler.graph.definitions import Routine
+from tunewright.compiler.ir.dtypes import F64, I32
 from tunewright.ops.routines.csr import csr_product
 from tunewright.ops.routines.entries import Sorting
 from tunewright.ops.routines.heap_select import heap_select
@@ -14,6 +13,7 @@ from tunewright.ops.routines.network_sort import network_sort, suits_network
 from tunewright.ops.routines.radix_sort import radix_sort
 from tunewright.ops.routines.scatter import scatter
 from tunewright.ops.templates.cpu.sweep import offer_threads, share
+from tunewright.ops.templates.knobs import Kind, Knobs
 from tunewright.ops.templates.template import (
     Loops,
     RoutineTemplate,

@@ -1,10 +1,8 @@
 """Chains such as softmax, run a few rows at a time so that a row stays in cache."""
 
-from tunewright.compiler.cpu.target import CpuTarget
+from tunewright.compiler.analysis.accesses import term_loads
+from tunewright.compiler.backends.cpu.target import CpuTarget
 from tunewright.compiler.ir.expr import Buffer, Op, walk
-from tunewright.compiler.knobs import Config, Kind, Knobs
-from tunewright.ops.templates.accesses import term_loads
-from tunewright.ops.templates.chains import Chain
 from tunewright.ops.templates.cpu.sweep import (
     SMALLEST_PREFETCHED_BYTES,
     direction,
@@ -13,6 +11,8 @@ from tunewright.ops.templates.cpu.sweep import (
     sweep,
     vector_counts,
 )
+from tunewright.ops.templates.grouping.chains import Chain
+from tunewright.ops.templates.knobs import Config, Kind, Knobs
 from tunewright.ops.templates.template import Draft, Template, ceil_div, powers_of_two
 
 _USUAL_BLOCK_BYTES = 4096

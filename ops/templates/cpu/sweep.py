@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from tunewright.compiler.analysis.accesses import stride, term_loads, widest_dtype
+from tunewright.compiler.backends.cpu.target import CpuTarget
 from tunewright.compiler.caching import memoized
-from tunewright.compiler.cpu.target import CpuTarget
-from tunewright.compiler.graph import Definition, Formula
+from tunewright.compiler.graph.definitions import Definition, Formula
 from tunewright.compiler.ir import build
 from tunewright.compiler.ir.expr import Expr, Var, certain_loads
-from tunewright.compiler.knobs import Knobs
 from tunewright.compiler.lowering.expand import MAX_LANES
 from tunewright.compiler.schedule.stage import Site
-from tunewright.ops.templates.accesses import stride, term_loads, widest_dtype
+from tunewright.ops.templates.knobs import Knobs
 from tunewright.ops.templates.template import Loops, ceil_div, powers_of_two
 
 # Caches choose a knob's default and never its options, so that a config is legal on any machine.

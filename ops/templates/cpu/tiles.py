@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from tunewright.compiler.cpu.target import CpuTarget
+from tunewright.compiler.backends.cpu.target import CpuTarget
 from tunewright.compiler.ir.expr import Var
-from tunewright.compiler.knobs import Config, Kind, Knobs
+from tunewright.compiler.rewrites.contraction import COLUMNS, ROWS, Digit, Product
 from tunewright.compiler.schedule.stage import Site
-from tunewright.ops.templates.contraction import COLUMNS, ROWS, Digit, Product
 from tunewright.ops.templates.cpu.sweep import SMALLEST_PREFETCHED_BYTES
+from tunewright.ops.templates.knobs import Config, Kind, Knobs
 from tunewright.ops.templates.template import Loops, ceil_div, even_blocks, powers_of_two
 
 SIDES = ["rows", "columns"]

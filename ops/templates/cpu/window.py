@@ -3,15 +3,15 @@
 import math
 from collections.abc import Sequence
 
+from tunewright.compiler.analysis.accesses import has_windows
+from tunewright.compiler.backends.cpu.target import CpuTarget
 from tunewright.compiler.caching import cached_property
-from tunewright.compiler.cpu.target import CpuTarget
-from tunewright.compiler.graph import Definition, Formula
+from tunewright.compiler.graph.definitions import Definition, Formula
 from tunewright.compiler.ir import build
 from tunewright.compiler.ir.expr import walk
-from tunewright.compiler.knobs import Config, Kind, Knobs
-from tunewright.ops.templates.accesses import has_windows
+from tunewright.compiler.rewrites.padding import Source
 from tunewright.ops.templates.cpu.sweep import direction, in_blocks, offer_threads, sweep
-from tunewright.ops.templates.padding import Source
+from tunewright.ops.templates.knobs import Config, Kind, Knobs
 from tunewright.ops.templates.template import Draft, Template, ceil_div, even_blocks, powers_of_two
 
 _MOST_TAPS = 256

@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from functools import cache, partial
 
-from tunewright.compiler.cpu.target import CpuTarget
-from tunewright.compiler.graph import Definition
-from tunewright.compiler.knobs import Config, Kind, Knobs
+from tunewright.compiler.backends.cpu.target import CpuTarget
+from tunewright.compiler.graph.definitions import Definition
+from tunewright.compiler.rewrites.winograd.convolution import Convolution
+from tunewright.compiler.rewrites.winograd.stages import Stages, Transform, winograd_stages
 from tunewright.ops.templates.cpu import tiles
 from tunewright.ops.templates.cpu.sweep import in_blocks, offer_threads, share, sweep
+from tunewright.ops.templates.knobs import Config, Kind, Knobs
 from tunewright.ops.templates.template import Draft, Template
-from tunewright.ops.templates.winograd.convolution import Convolution
-from tunewright.ops.templates.winograd.stages import Stages, Transform, winograd_stages
 
 
 class WinogradTemplate(Template):

@@ -1,14 +1,14 @@
 """The templates for GPUs. All use blockIdx.x alone, since y and z end at 65,535."""
 
-from tunewright.compiler.graph import Definition, Formula, Graph, Routine
-from tunewright.ops.templates.accesses import has_windows
-from tunewright.ops.templates.chains import chain_into
-from tunewright.ops.templates.contraction import Contraction
+from tunewright.compiler.analysis.accesses import has_windows
+from tunewright.compiler.graph.definitions import Definition, Formula, Graph, Routine
+from tunewright.compiler.rewrites.contraction import Contraction
 from tunewright.ops.templates.cuda.contraction import ContractionTemplate
 from tunewright.ops.templates.cuda.injective import InjectiveTemplate, TransposeTemplate, crossing
 from tunewright.ops.templates.cuda.reduction import ReductionTemplate
 from tunewright.ops.templates.cuda.routines import routine_template
 from tunewright.ops.templates.cuda.rows import RowsTemplate, suits_rows
+from tunewright.ops.templates.grouping.chains import chain_into
 from tunewright.ops.templates.template import Template
 
 

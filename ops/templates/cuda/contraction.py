@@ -8,16 +8,16 @@ import math
 from collections.abc import Sequence
 from functools import cache
 
-from tunewright.compiler.cuda.emitter import MAX_SHARED_BYTES, MAX_THREADS, VECTOR_BYTES
-from tunewright.compiler.graph import Definition, Formula, unused_name
+from tunewright.compiler.analysis.accesses import is_plain, stride
+from tunewright.compiler.backends.cuda.emitter import MAX_SHARED_BYTES, MAX_THREADS, VECTOR_BYTES
+from tunewright.compiler.graph.definitions import Definition, Formula, unused_name
 from tunewright.compiler.ir import affine, build
 from tunewright.compiler.ir.expr import Buffer, Expr, Var, const
 from tunewright.compiler.ir.loops import LoopKind
-from tunewright.compiler.knobs import Config, Kind, Knobs
-from tunewright.ops.templates.accesses import is_plain, stride
-from tunewright.ops.templates.contraction import COLUMNS, ROWS, Contraction, Product
+from tunewright.compiler.rewrites.contraction import COLUMNS, ROWS, Contraction, Product
+from tunewright.compiler.rewrites.padding import Source, without_casts
 from tunewright.ops.templates.cuda.grid import THREAD_LIMIT, cooperate, spread
-from tunewright.ops.templates.padding import Source, without_casts
+from tunewright.ops.templates.knobs import Config, Kind, Knobs
 from tunewright.ops.templates.template import Draft, Loops, Template, ceil_div, powers_of_two
 
 _SIDES = ["rows", "columns"]

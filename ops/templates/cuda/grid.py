@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from tunewright.compiler.cuda.emitter import MAX_THREADS, VECTOR_BYTES
-from tunewright.compiler.graph import Formula
+from tunewright.compiler.analysis.accesses import stride, term_loads, widest_dtype
+from tunewright.compiler.backends.cuda.emitter import MAX_THREADS, VECTOR_BYTES
+from tunewright.compiler.graph.definitions import Formula
 from tunewright.compiler.ir.expr import LAZY, Var, walk
 from tunewright.compiler.ir.loops import LoopKind
-from tunewright.compiler.knobs import Kind, Knobs
 from tunewright.compiler.lowering.threads import WARP
-from tunewright.ops.templates.accesses import stride, term_loads, widest_dtype
+from tunewright.ops.templates.knobs import Kind, Knobs
 from tunewright.ops.templates.template import Loops, powers_of_two
 
 THREAD_LIMIT = f"a block has {MAX_THREADS} threads at most"

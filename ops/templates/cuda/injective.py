@@ -1,11 +1,11 @@
 """Stages without a reduction."""
 
-from tunewright.compiler.graph import Formula
+from tunewright.compiler.analysis.accesses import is_plain, stride
+from tunewright.compiler.graph.definitions import Formula
 from tunewright.compiler.ir.expr import Expr, Var, certain_loads
 from tunewright.compiler.ir.loops import LoopKind
-from tunewright.compiler.knobs import Config, Kind, Knobs
-from tunewright.ops.templates.accesses import is_plain, stride
 from tunewright.ops.templates.cuda.grid import offer_threads, spread, vector_widths
+from tunewright.ops.templates.knobs import Config, Kind, Knobs
 from tunewright.ops.templates.template import Draft, Template
 
 _TILE = 32

@@ -2,12 +2,12 @@
 
 import math
 
-from tunewright.compiler.cuda.emitter import MAX_THREADS
-from tunewright.compiler.graph import Formula
+from tunewright.compiler.analysis.accesses import stride, term_loads
+from tunewright.compiler.backends.cuda.emitter import MAX_THREADS
+from tunewright.compiler.graph.definitions import Formula
 from tunewright.compiler.ir.loops import LoopKind
-from tunewright.compiler.knobs import Config, Kind, Knobs
-from tunewright.ops.templates.accesses import stride, term_loads
 from tunewright.ops.templates.cuda.grid import THREAD_LIMIT, offer_threads, spread, vector_widths
+from tunewright.ops.templates.knobs import Config, Kind, Knobs
 from tunewright.ops.templates.template import Draft, Loops, Template, ceil_div, powers_of_two
 
 _THREADS_TO_FILL = 2**17

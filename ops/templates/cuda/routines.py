@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tunewright.compiler.graph import Routine
-from tunewright.compiler.knobs import Kind, Knobs
+from tunewright.compiler.graph.definitions import Routine
 from tunewright.ops.routines.csr import csr_product
 from tunewright.ops.routines.entries import Sorting
 from tunewright.ops.routines.rank_merge import rank_merge
 from tunewright.ops.routines.scatter import scatter
 from tunewright.ops.templates.cuda.grid import offer_threads, spread
+from tunewright.ops.templates.knobs import Kind, Knobs
 from tunewright.ops.templates.template import (
     Loops,
     RoutineTemplate,

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Sequence
 
-from tunewright.compiler.cuda.emitter import MAX_THREADS
-from tunewright.compiler.graph import Definition, Formula
+from tunewright.compiler.backends.cuda.emitter import MAX_THREADS
+from tunewright.compiler.graph.definitions import Definition, Formula
 from tunewright.compiler.ir.loops import LoopKind
-from tunewright.compiler.knobs import Config, Kind, Knobs
 from tunewright.compiler.schedule import stage_steps
 from tunewright.compiler.schedule.stage import Stage
-from tunewright.ops.templates.chains import Chain
 from tunewright.ops.templates.cuda.grid import THREAD_LIMIT, offer_threads, vector_widths
 from tunewright.ops.templates.cuda.reduction import along_threads
+from tunewright.ops.templates.grouping.chains import Chain
+from tunewright.ops.templates.knobs import Config, Kind, Knobs
 from tunewright.ops.templates.template import Draft, Template, ceil_div, powers_of_two
 
 

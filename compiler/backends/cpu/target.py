@@ -1,0 +1,124 @@
+"""CPUs: the host's, or one of a named instruction set."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from tunewright.compiler.backends.cpu import host
+from tunewright.compiler.backends.cpu.emitter import Processor, emit_program
+from tunewright.compiler.backends.cpu.export import export_files
+from tunewright.compiler.backends.cpu.instruction_sets import (
+    Caches,
+    InstructionSet,
+    best_instruction_set,
+    instruction_set_named,
+    missing_features,
+)
+from tunewright.compiler.backends.cpu.runtime import CpuExecutable, cpu_machine
+from tunewright.compiler.backends.device import Device
+from tunewright.compiler.backends.target import Binary, Executable, Target
+from tunewright.compiler.errors import InputError
+from tunewright.compiler.ir.dtypes import DType
+from tunewright.compiler.llvm.machine import Machine
+from tunewright.compiler.lowering import lower
+from tunewright.compiler.runtime.signature import Signature
+from tunewright.compiler.schedule import Schedule
+from tunewright.compiler.schedule.loop_steps import MAX_THREADS
+
+
+@dataclass(frozen=True)
+class CpuTarget(Target):
+    family = "cpu"
+    shares_host_memory = True
+
+    isa: InstructionSet
+    model: str  # it ends in LLVM's name for the core
+    caches: Caches
+    threads: int
+    winograd: bool = True
+
+    @classmethod
+    def of_host(cls) -> Self:
+        return cls(best_instruction_set(), host.model(), host.caches(), _host_threads())
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        """The usual machine with that instruction set. It runs here, if this CPU has the set."""
+        isa = instruction_set_named(name)
+        model = "generic" if missing_features(isa) else host.model()
+        return cls(isa, model, isa.usual_caches, _host_threads())
+
+    @classmethod
+    def described(cls, device: Device) -> Self:
+        isa = instruction_set_named(device.isa)
+        if not 1 <= device.threads <= MAX_THREADS:
+            raise InputError(f"a target has 1 to {MAX_THREADS} threads, not {device.threads}")
+        unrecorded = host.caches() if device.model == host.model() else isa.usual_caches
+        return cls(isa, device.model, device.caches or unrecorded, device.threads, device.winograd)
+
+    @property
+    def device(self) -> Device:
+        isa = self.isa
+        return Device(
+            "cpu", self.model, isa.name, self.threads, self.winograd,
+            self.caches, isa.vector_bytes, isa.registers,
+        )  # fmt: skip
+
+    @property
+    def core(self) -> str:
+        """What LLVM tunes the code for. A log's text must not reach the IR as it is."""
+        name = self.model.rpartition(" ")[2]
+        return name if re.fullmatch(r"[a-z][a-z0-9_-]*", name) else "generic"
+
+    @property
+    def most_threads(self) -> int:
+        return self.threads
+
+    @property
+    def dot_bits(self) -> int:
+        """The width of the integers whose products one instruction sums into 32 bits."""
+        return 8 if "dotprod" in self.isa.features else 16
+
+    @property
+    def private_cache_bytes(self) -> int:
+        return self.caches[1] * self.threads
+
+    @property
+    def _processor(self) -> Processor:
+        return Processor(self.isa, self.core, self.threads)
+
+    def lanes(self, dtype: DType) -> int:
+        return self.isa.vector_bytes // dtype.itemsize
+
+    def llvm_ir(self, schedule: Schedule) -> str:
+        return emit_program(lower(schedule, self.isa.has_fma), self._processor)[0]
+
+    def assembly(self, schedule: Schedule) -> str:
+        return self.machine.assembly(self.llvm_ir(schedule))
+
+    def compile(self, schedule: Schedule) -> Binary:
+        program = lower(schedule, self.isa.has_fma)
+        text, scratch_bytes = emit_program(program, self._processor)
+        read = tuple(buffer in program.read_by_run for buffer in schedule.graph.inputs)
+        return Binary(self.machine.object_code(text), scratch_bytes, program.prepared.size, read)
+
+    def export(self, schedule: Schedule, name: str, title: str) -> dict[str, bytes]:
+        return export_files(schedule, self._processor, self.device, name, title)
+
+    def check_runnable(self) -> None:
+        if missing := missing_features(self.isa):
+            raise InputError(
+                f"this CPU cannot run {self.isa.name} code: it lacks {', '.join(sorted(missing))}"
+            )
+
+    def load(self, binary: Binary, signature: Signature) -> Executable:
+        self.check_runnable()
+        return CpuExecutable(binary, signature)
+
+    @property
+    def machine(self) -> Machine:
+        return cpu_machine(self.isa.architecture)
+
+
+def _host_threads() -> int:
+    return min(host.threads(), MAX_THREADS)

@@ -1,0 +1,111 @@
+"""The only module that touches pycuda. Everything runs in the legacy default stream."""
+
+import importlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from tunewright.compiler.backends.target import Launch
+from tunewright.compiler.errors import InputError
+from tunewright.compiler.ir.dtypes import Array
+
+_INSTEAD = "To check kernels without a GPU, use the target cuda-sim."
+
+
+class Driver:
+    """The first visible device, through the primary context that PyTorch and CuPy use too."""
+
+    def __init__(self) -> None:
+        try:
+            importlib.import_module("pycuda")
+        except ImportError:
+            raise InputError(
+                f"the cuda target needs pycuda: install tunewright's `cuda` extra. {_INSTEAD}"
+            ) from None
+        try:
+            self._cuda = cuda = importlib.import_module("pycuda.driver")
+        except ImportError as error:
+            raise InputError(
+                f"there is no NVIDIA driver ({error}): install one. {_INSTEAD}"
+            ) from None
+        try:
+            cuda.init()
+            device = cuda.Device(0)
+        except cuda.Error as error:
+            raise InputError(
+                f"there is no usable CUDA device ({error}): "
+                f"see nvidia-smi and CUDA_VISIBLE_DEVICES. {_INSTEAD}"
+            ) from None
+        self.name: str = device.name()
+        self.architecture = "sm_{}{}".format(*device.compute_capability())
+        self.bus_id: str = device.pci_bus_id()
+        self._context = device.retain_primary_context()
+        self._process = os.getpid()
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """The other methods work only inside this. A context left pushed aborts the process."""
+        if os.getpid() != self._process:
+            raise InputError(
+                "CUDA cannot be used in a child that was forked after it started: "
+                "use multiprocessing's spawn or forkserver"
+            )
+        self._context.push()
+        try:
+            yield
+        finally:
+            self._cuda.Context.pop()
+
+    def allocate(self, size: int) -> Any:
+        """`int()` of it is its address, and it is freed when it is dropped."""
+        return self._cuda.mem_alloc(max(size, 1))
+
+    def upload(self, array: Array) -> Any:
+        memory = self.allocate(array.nbytes)
+        if array.size:
+            self._cuda.memcpy_htod(memory, array)
+        return memory
+
+    def download(self, memory: Any, array: Array) -> None:
+        if array.size:
+            self._cuda.memcpy_dtoh(array, memory)
+
+    def copy(self, address: int, size: int) -> Any:
+        memory = self.allocate(size)
+        if size:
+            self._cuda.memcpy_dtod(memory, address, size)
+        return memory
+
+    def fill(self, memory: Any, byte: int, size: int) -> None:
+        if size:
+            self._cuda.memset_d8(memory, byte, size)
+
+    def launcher(
+        self, ptx: bytes, launches: Sequence[Launch], parameters: int
+    ) -> Callable[[Launch, Sequence[int]], None]:
+        module = self._cuda.module_from_buffer(ptx) if launches else None
+        functions = {
+            launch.name: module.get_function(launch.name).prepare("P" * parameters)
+            for launch in launches
+            if module
+        }
+        return lambda launch, addresses: functions[launch.name].prepared_call(
+            launch.grid, launch.block, *addresses
+        )
+
+    def synchronize(self) -> None:
+        self._cuda.Context.synchronize()
+
+    def seconds(self, work: Callable[[], None]) -> float:
+        start = self._cuda.Event()
+        end = self._cuda.Event()
+        start.record()
+        work()
+        end.record()
+        end.synchronize()
+        return float(end.time_since(start)) / 1000
+
+
+driver = cache(Driver)

@@ -1,0 +1,151 @@
+"""A GPU of some architecture, and its simulator."""
+
+import platform
+from dataclasses import dataclass
+from typing import Self
+
+from tunewright.compiler.backends.cpu.instruction_sets import best_instruction_set
+from tunewright.compiler.backends.cpu.runtime import cpu_machine
+from tunewright.compiler.backends.cuda.driver import driver
+from tunewright.compiler.backends.cuda.emitter import (
+    MAX_THREADS,
+    KernelEmitter,
+    PtxEmitter,
+    emit_program,
+)
+from tunewright.compiler.backends.cuda.export import export_files
+from tunewright.compiler.backends.cuda.runtime import CudaExecutable
+from tunewright.compiler.backends.cuda.simulator import CoroutineEmitter, SimulatedExecutable
+from tunewright.compiler.backends.device import Device
+from tunewright.compiler.backends.target import Binary, Executable, Target
+from tunewright.compiler.errors import InputError, unknown_name
+from tunewright.compiler.llvm.machine import machine_for
+from tunewright.compiler.lowering import lower
+from tunewright.compiler.runtime.signature import Signature
+from tunewright.compiler.schedule import Schedule
+
+# Each with the oldest PTX that has it. A card runs the PTX of any architecture up to its own.
+ARCHITECTURES = {
+    "sm_70": 63,
+    "sm_75": 63,
+    "sm_80": 70,
+    "sm_86": 71,
+    "sm_89": 78,
+    "sm_90": 78,
+    "sm_100": 86,
+    "sm_120": 87,
+}
+DEFAULT_ARCHITECTURE = "sm_80"
+
+
+@dataclass(frozen=True)
+class CudaTarget(Target):
+    family = "cuda"
+    shares_host_memory = False
+
+    architecture: str
+    model: str = "generic"
+
+    def __post_init__(self) -> None:
+        if self.architecture not in ARCHITECTURES:
+            raise InputError(unknown_name("architecture", self.architecture, ARCHITECTURES))
+
+    @classmethod
+    def named(cls, architecture: str = "") -> Self:
+        """The card in this machine. A named architecture needs none, until code is to run."""
+        try:
+            card = driver()
+        except InputError:
+            if architecture:
+                return cls(architecture)
+            raise
+        usable = [name for name in ARCHITECTURES if _level(name) <= _level(card.architecture)]
+        if not (architecture or usable):
+            raise InputError(
+                f"{card.name} is {card.architecture}, and the oldest that works is sm_70"
+            )
+        chosen = architecture or usable[-1]
+        return cls(chosen, card.name) if chosen in usable else cls(chosen)
+
+    @property
+    def device(self) -> Device:
+        return Device("cuda", self.model, self.architecture, MAX_THREADS)
+
+    @property
+    def most_threads(self) -> int:
+        return MAX_THREADS
+
+    @property
+    def private_cache_bytes(self) -> int:
+        return 0
+
+    def llvm_ir(self, schedule: Schedule) -> str:
+        return emit_program(lower(schedule, for_gpu=True), PtxEmitter)[0]
+
+    def assembly(self, schedule: Schedule) -> str:
+        return self._ptx(self.llvm_ir(schedule))
+
+    def compile(self, schedule: Schedule) -> Binary:
+        text, binary = self._emit(schedule, PtxEmitter)
+        return binary._replace(code=self._ptx(text).encode())
+
+    def export(self, schedule: Schedule, name: str, title: str) -> dict[str, bytes]:
+        signature = Signature.of(schedule.graph)
+        return export_files(self.compile(schedule), signature, self.device, name, title)
+
+    def check_runnable(self) -> None:
+        if _level((card := driver()).architecture) < _level(self.architecture):
+            raise InputError(
+                f"{card.name} is {card.architecture}, and cannot run {self.architecture} code"
+            )
+
+    def load(self, binary: Binary, signature: Signature) -> Executable:
+        self.check_runnable()
+        return CudaExecutable(binary, signature)
+
+    def _emit(self, schedule: Schedule, emitter: type[KernelEmitter]) -> tuple[str, Binary]:
+        program = lower(schedule, for_gpu=True)
+        text, prepare, run = emit_program(program, emitter)
+        read = tuple(buffer in program.read_by_run for buffer in schedule.graph.inputs)
+        return text, Binary(b"", program.scratch.size, program.prepared.size, read, prepare, run)
+
+    def _ptx(self, text: str) -> str:
+        version = f"+ptx{ARCHITECTURES[self.architecture]}"
+        return machine_for("nvptx64-nvidia-cuda", self.architecture, version).assembly(text)
+
+
+@dataclass(frozen=True)
+class SimulatedTarget(CudaTarget):
+    """The same lowered kernels, run on the CPU. Its IR and its assembly are the card's."""
+
+    is_simulated = True
+
+    model: str = "simulator"
+
+    @property
+    def device(self) -> Device:
+        return Device(
+            "cuda-sim",
+            f"{self.model} on {best_instruction_set().name}",
+            self.architecture,
+            MAX_THREADS,
+        )
+
+    def compile(self, schedule: Schedule) -> Binary:
+        text, binary = self._emit(schedule, CoroutineEmitter)
+        return binary._replace(
+            code=cpu_machine(platform.machine()).object_code(text, has_coroutines=True)
+        )
+
+    def export(self, schedule: Schedule, name: str, title: str) -> dict[str, bytes]:
+        raise InputError("the simulator's code cannot be exported; use a target such as cuda:sm_80")
+
+    def check_runnable(self) -> None:
+        """Any CPU will do."""
+
+    def load(self, binary: Binary, signature: Signature) -> Executable:
+        return SimulatedExecutable(binary, signature)
+
+
+def _level(architecture: str) -> int:
+    return int(architecture.removeprefix("sm_"))

@@ -1,0 +1,1 @@
+"""What a kernel computes: definitions, their canonical form, and what they evaluate to."""

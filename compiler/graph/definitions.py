@@ -1,0 +1,194 @@
+"""A graph of definitions: what a kernel computes, with nothing said of how."""
+
+import math
+from collections.abc import Callable, Container, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeAlias
+
+from tunewright.compiler.caching import cached_property
+from tunewright.compiler.ir import loops
+from tunewright.compiler.ir.build import substitute
+from tunewright.compiler.ir.dtypes import type_text
+from tunewright.compiler.ir.expr import Buffer, Expr, Op, Var, loads, walk
+from tunewright.compiler.ir.printing import format_access, format_expr, format_loops
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """`buffer[axes] = body`. The body holds at most one reduction, evaluated unconditionally."""
+
+    buffer: Buffer
+    axes: tuple[Var, ...]
+    body: Expr
+
+    @cached_property
+    def name(self) -> str:
+        return self.buffer.name
+
+    @cached_property
+    def outputs(self) -> tuple[Buffer, ...]:
+        return (self.buffer,)
+
+    @cached_property
+    def reads(self) -> frozenset[Buffer]:
+        return self.body.buffers
+
+    @cached_property
+    def loads(self) -> list[Expr]:
+        return loads(self.body)
+
+    @cached_property
+    def reduction(self) -> Expr | None:
+        return next((expr for expr in walk(self.body) if expr.op is Op.REDUCE), None)
+
+    @cached_property
+    def reduce_axes(self) -> tuple[Var, ...]:
+        return self.reduction.attr.axes if self.reduction else ()
+
+    @cached_property
+    def operations(self) -> int:
+        """How many arithmetic operations it takes, leaving out those on indices."""
+        points = self.buffer.size
+        total = points * _arithmetic(self.body)
+        if self.reduction:
+            steps = math.prod(axis.extent for axis in self.reduce_axes)
+            total += points * steps * (1 + _arithmetic(*self.reduction.args))
+        return total
+
+    def at(self, indices: Iterable[Expr]) -> Expr:
+        return substitute(self.body, dict(zip(self.axes, indices)))
+
+    def rewritten(self, change: Callable[[Expr], Expr]) -> Self:
+        return replace(self, body=change(self.body))
+
+    def __str__(self) -> str:
+        return f"{format_access(self.buffer, self.axes)} = {format_expr(self.body)}"
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """What a routine does, so that a template can do the same in a faster way."""
+
+    kind: str
+    operands: tuple[Buffer, ...]
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """Statements that run once for each point of `axes`. The points are independent."""
+
+    outputs: tuple[Buffer, ...]
+    axes: tuple[Var, ...]
+    body: loops.Stmt
+    pattern: Pattern | None = None
+
+    reduction = None
+    reduce_axes = ()
+
+    @property
+    def name(self) -> str:
+        return self.outputs[0].name
+
+    @cached_property
+    def reads(self) -> frozenset[Buffer]:
+        written = {store.buffer for store in loops.stores(self.body)}
+        operands = self.pattern.operands if self.pattern else ()
+        return frozenset((*operands, *(load.attr for load in self.loads))) - written
+
+    @cached_property
+    def loads(self) -> list[Expr]:
+        return loads(*loops.expressions(self.body))
+
+    @cached_property
+    def operations(self) -> int:
+        """A lower bound, since the loops depend on the data."""
+        return sum(buffer.size for buffer in (*self.reads, *self.outputs))
+
+    def rewritten(self, change: Callable[[Expr], Expr]) -> Self:
+        return replace(self, body=loops.map_expressions(self.body, change), pattern=None)
+
+    def __str__(self) -> str:
+        header = f"for each ({', '.join(axis.name for axis in self.axes)}):"
+        return "\n  ".join([header, *format_loops(self.body).splitlines()])
+
+
+Definition: TypeAlias = Formula | Routine
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Definitions come after those that they read, and every buffer has a name of its own."""
+
+    inputs: tuple[Buffer, ...]
+    constants: frozenset[Buffer]  # the inputs that are known at build time
+    definitions: tuple[Definition, ...]
+    outputs: tuple[Buffer, ...]
+    # Those that the caller sees, where a rewrite has given the outputs' memory other shapes.
+    output_shapes: tuple[tuple[int, ...], ...] | None = None
+
+    @property
+    def operations(self) -> int:
+        return sum(definition.operations for definition in self.definitions)
+
+    @cached_property
+    def known(self) -> frozenset[Buffer]:
+        """The constants, and the intermediates that depend on nothing else."""
+        return known_buffers(self.constants, self.definitions, self.outputs)
+
+    def __str__(self) -> str:
+        lines = [f"{b.name}: {type_text(b.dtype, b.shape)}" for b in self.inputs]
+        return "\n".join([*lines, *map(str, self.definitions)])
+
+
+def known_buffers(
+    constants: Iterable[Buffer], definitions: Iterable[Definition], outputs: Iterable[Buffer]
+) -> frozenset[Buffer]:
+    known = set(constants)
+    returned = set(outputs)
+    for definition in definitions:
+        if definition.reads <= known and returned.isdisjoint(definition.outputs):
+            known.update(definition.outputs)
+    return frozenset(known)
+
+
+def live_definitions(
+    definitions: Iterable[Definition], outputs: Iterable[Buffer]
+) -> list[Definition]:
+    """Those that the outputs depend on, in the same order."""
+    needed = set(outputs)
+    live = []
+    for definition in reversed(list(definitions)):
+        if not needed.isdisjoint(definition.outputs):
+            live.append(definition)
+            needed |= definition.reads
+    return live[::-1]
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    candidate, count = name, 1
+    while candidate in taken:
+        count += 1
+        candidate = f"{name}{count}"
+    return candidate
+
+
+def fresh_axes(axes: Iterable[Var], taken: Iterable[str] = ()) -> tuple[Var, ...]:
+    """Copies of the axes, with names that differ from each other and from those taken."""
+    names = set(taken)
+    copies = []
+    for axis in axes:
+        copies.append(Var(unused_name(axis.name, names), axis.extent))
+        names.add(copies[-1].name)
+    return tuple(copies)
+
+
+def _arithmetic(*roots: Expr) -> int:
+    free = (Op.LOAD, Op.REDUCE)
+    visited = walk(*roots, into=lambda expr: expr.op not in free)
+    moves = (*free, Op.CAST)
+    return sum(
+        1
+        for e in visited
+        if e.buffers and e.op not in moves and (e.op is not Op.SELECT or e.args[0].buffers)
+    )

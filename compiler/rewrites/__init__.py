@@ -1,0 +1,1 @@
+"""Definitions turned into others that compute the same."""

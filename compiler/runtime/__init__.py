@@ -1,0 +1,1 @@
+"""Compiled kernels as Python sees them: calls, arrays and saved files."""

@@ -1,0 +1,199 @@
+"""Compiled kernels, as Python callables."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from tunewright.compiler.backends.device import Device
+from tunewright.compiler.backends.registry import as_target
+from tunewright.compiler.backends.target import Binary, Entry, Executable, Packed, Target, taken
+from tunewright.compiler.errors import ArgumentTypeError, InputError
+from tunewright.compiler.ir.dtypes import Array
+from tunewright.compiler.runtime.arrays import as_numpy, check_written_in_place
+from tunewright.compiler.runtime.saved import Provenance, Saved
+from tunewright.compiler.runtime.signature import Parameter, Signature
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class _Callable:
+    """Call it with one array per input. Returns an array, or a tuple of several."""
+
+    inputs: tuple[Parameter, ...]
+    outputs: tuple[Parameter, ...]
+    executable: Executable
+    entry: Entry
+
+    def __call__(self, *arrays: Any, out: Any = None) -> Any:
+        result = self.entry(arrays, out if out is None or type(out) is tuple else (out,))
+        return self._convert_and_call(arrays, out) if result is NotImplemented else result
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """It never changes, so a copy can be itself."""
+        return self
+
+    def _convert_and_call(self, arrays: Sequence[Any], out: Any) -> Any:
+        given = self._checked(self.inputs, arrays, "the kernel")
+        inputs = tuple(map(_dense, given))
+        if out is None:
+            return taken(self.entry(inputs, None))
+        wanted = tuple(out) if isinstance(out, tuple | list) else (out,)
+        targets = self._checked_outputs(wanted, given)
+        outputs = tuple(map(_dense, targets))
+        taken(self.entry(inputs, outputs))
+        for target, output in zip(targets, outputs):
+            if isinstance(target, np.ndarray) and not np.may_share_memory(target, output):
+                target[...] = output
+        return wanted if len(wanted) > 1 else wanted[0]
+
+    def _checked(self, wanted: Sequence[Parameter], given: Sequence[Any], taker: str) -> list[Any]:
+        if len(given) != len(wanted):
+            names = ", ".join(parameter.name for parameter in wanted)
+            noun = "array" if len(wanted) == 1 else "arrays"
+            raise ArgumentTypeError(
+                f"{taker} takes {len(wanted)} {noun} ({names}), not {len(given)}"
+            )
+        return [
+            array if self.executable.accepts(array) else _as_array(parameter, array)
+            for parameter, array in zip(wanted, given)
+        ]
+
+    def _checked_outputs(self, out: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+        targets = self._checked(self.outputs, out, "out=")
+        others = list(zip(self.inputs, inputs))
+        for parameter, target, original in zip(self.outputs, targets, out):
+            check_written_in_place(original, parameter.name)
+            if isinstance(target, np.ndarray):
+                _check_writable(parameter, target, others)
+            others.append((parameter, target))
+        return targets
+
+
+@dataclass(eq=False, repr=False, slots=True, init=False)
+class Kernel(_Callable):
+    """A compiled task. Call it with one array per placeholder, in order."""
+
+    target: Target
+    binary: Binary
+    provenance: Provenance
+
+    def __init__(
+        self,
+        target: Target,
+        signature: Signature,
+        binary: Binary,
+        provenance: Provenance | None = None,
+    ) -> None:
+        executable = target.load(binary, signature)
+        _Callable.__init__(self, *signature, executable, executable.entry())
+        self.target = target
+        self.binary = binary
+        self.provenance = provenance or Provenance()
+
+    @property
+    def origin(self) -> str:
+        """One of "tuned", "nearest", "default" and "given"."""
+        return self.provenance.origin
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return dict(self.provenance.config)
+
+    def explain(self) -> str:
+        """Which record the config came from, or why none was used."""
+        return self.provenance.explanation
+
+    def bind(self, *constants: Any) -> "BoundKernel":
+        """Pack the const inputs once, into a copy. The result takes only the other inputs."""
+        wanted = [parameter for parameter in self.inputs if parameter.const]
+        given = self._checked(wanted, constants, "bind")
+        return BoundKernel(self, self.executable.pack([_dense(array) for array in given]))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the compiled code to a file that `tw.load` reads."""
+        self._saved().write(Path(path))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled_kernel, (self.target, self._saved())
+
+    def __repr__(self) -> str:
+        return f"<Kernel for {self.target.device}, {self.origin}>"
+
+    def _saved(self) -> Saved:
+        signature = Signature(self.inputs, self.outputs)
+        return Saved(self.target.device, signature, self.binary, self.provenance)
+
+
+@dataclass(eq=False, repr=False, slots=True, init=False)
+class BoundKernel(_Callable):
+    """A kernel with its const inputs. Call it with one array for each of the others."""
+
+    # Not the kernel itself, whose entry has memory of its own to pack into.
+    target: Target
+    saved: Saved
+    packed: Packed
+
+    def __init__(self, kernel: Kernel, packed: Packed) -> None:
+        rest = tuple(parameter for parameter in kernel.inputs if not parameter.const)
+        executable = kernel.executable
+        _Callable.__init__(self, rest, kernel.outputs, executable, executable.bound_entry(packed))
+        self.target = kernel.target
+        self.saved = kernel._saved()
+        self.packed = packed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        packed = self.executable.download(self.packed)
+        return _unpickled_bound_kernel, (self.target, self.saved, packed)
+
+
+def load(path: str | os.PathLike[str]) -> Kernel:
+    """A kernel that was saved. The file holds machine code, so load only those that you trust."""
+    device, signature, binary, provenance = Saved.read(Path(path))
+    target = as_target(device.spec)
+    _check_simulator(target, device, str(path))
+    return Kernel(target, signature, binary, provenance)
+
+
+def _unpickled_kernel(target: Target, saved: Saved) -> Kernel:
+    _check_simulator(target, saved.device, "the pickled kernel")
+    return Kernel(target, saved.signature, saved.binary, saved.provenance)
+
+
+def _unpickled_bound_kernel(target: Target, saved: Saved, packed: Packed) -> BoundKernel:
+    kernel = _unpickled_kernel(target, saved)
+    return BoundKernel(kernel, kernel.executable.upload(packed))
+
+
+def _check_simulator(target: Target, built_for: Device, name: str) -> None:
+    """The simulator's code uses all the instructions of the CPU that compiled it."""
+    if built_for.kind == "cuda-sim" and target.device != built_for:
+        raise InputError(f"{name} was built for the {built_for.model}, which this CPU is not")
+
+
+def _as_array(parameter: Parameter, value: Any) -> Array:
+    array = as_numpy(value, parameter.name)
+    parameter.check(array.dtype, array.shape)
+    return array.view(parameter.dtype)  # native code knows the dtype by its address
+
+
+def _dense(array: Any) -> Any:
+    # An empty array may point into another one, which would look like an overlap.
+    if isinstance(array, np.ndarray):
+        return np.require(array, requirements=["C", "A"]) if array.size else array.copy()
+    return array
+
+
+def _check_writable(
+    parameter: Parameter, target: Array, others: list[tuple[Parameter, Any]]
+) -> None:
+    if not target.flags.writeable:
+        raise InputError(f"{parameter.name} is read-only")
+    axes = zip(target.shape, target.strides)
+    if target.size and any(extent > 1 and stride == 0 for extent, stride in axes):
+        raise InputError(f"{parameter.name} is broadcast, so its elements overlap each other")
+    for other, array in others:
+        if isinstance(array, np.ndarray) and np.shares_memory(target, array):
+            raise InputError(f"{parameter.name} overlaps {other.name}")

@@ -1,0 +1,108 @@
+"""Reading an ONNX model, and the types that it declares."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper
+
+from tunewright.compiler.errors import InputError
+from tunewright.compiler.ir.dtypes import SHORT_NAMES, DType
+from tunewright.compiler.language.declared import as_shape
+from tunewright.models.network import Node
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+_FIRST_IR_WITH_OPSETS = 3
+
+
+def load_model(source: str | os.PathLike[str] | onnx.ModelProto) -> onnx.ModelProto:
+    name = "the model" if isinstance(source, onnx.ModelProto) else os.fspath(source)
+    try:
+        if isinstance(source, onnx.ModelProto):
+            onnx.checker.check_model(source)
+            return source
+        model = onnx.load(name, format="protobuf")
+        onnx.checker.check_model(name)  # by its path, since it may be over protobuf's 2 GB
+        return model
+    except DecodeError:
+        raise InputError(f"{name} is not an ONNX model, or is cut short") from None
+    except FileNotFoundError as error:
+        raise InputError(f"{error.filename or name} does not exist") from None
+    except (onnx.checker.ValidationError, RuntimeError, ValueError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise InputError(f"{name} is not a valid ONNX model: {reason}") from None
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    if model.ir_version < _FIRST_IR_WITH_OPSETS:
+        return 1
+    versions: list[int] = [
+        entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS
+    ]
+    if not versions or max(versions) > onnx.defs.onnx_opset_version():
+        raise InputError(
+            f"the model needs an opset that this onnx package does not know: {versions}"
+        )
+    return max(versions)
+
+
+def input_node(info: onnx.ValueInfoProto, given: Sequence[int] | None) -> Node:
+    """`given` fixes its dynamic axes."""
+    dtype = _dtype(info)
+    if dtype is None:
+        kind = info.type.WhichOneof("value")
+        name = helper.printable_type(info.type) if kind == "tensor_type" else kind
+        raise InputError(f"the input {info.name!r} has the unsupported type {name}")
+    axes = _axes(info)
+    example = tuple(axis if isinstance(axis, int) else 1 for axis in axes)
+    if given is None and list(example) != axes:
+        raise InputError(
+            f"the input {info.name!r} has the dynamic shape {axes}: fix it with --shape "
+            f"{info.name}={','.join(map(str, example))}, or shapes={{{info.name!r}: {example}}}"
+        )
+    shape = as_shape(example if given is None else given, f"the shape of {info.name!r}")
+    if not _fits(shape, axes):
+        raise InputError(
+            f"the input {info.name!r} has the shape {axes}, which {shape} does not fit"
+        )
+    return Node(shape, dtype)
+
+
+def inferred_nodes(model: onnx.ModelProto, inputs: Mapping[str, Node]) -> dict[str, Node]:
+    """Stand-ins for the results of operators that are left out, from ONNX's shape inference."""
+    fixed = onnx.ModelProto()
+    fixed.CopyFrom(model)
+    for info in fixed.graph.input:
+        if info.name in inputs:
+            for dimension, extent in zip(info.type.tensor_type.shape.dim, inputs[info.name].shape):
+                dimension.dim_value = extent
+    graph = onnx.shape_inference.infer_shapes(fixed, data_prop=True).graph
+    found = {}
+    for info in (*graph.value_info, *graph.output):
+        dtype, axes = _dtype(info), _axes(info)
+        extents = [axis for axis in axes if isinstance(axis, int)]
+        if dtype is not None and info.type.tensor_type.HasField("shape") and extents == axes:
+            found[info.name] = Node(tuple(extents), dtype)
+    return found
+
+
+def _dtype(info: onnx.ValueInfoProto) -> DType | None:
+    code = info.type.tensor_type.elem_type
+    dtype = np.dtype(helper.tensor_dtype_to_np_dtype(code)) if code else None
+    return dtype if dtype in SHORT_NAMES else None
+
+
+def _axes(info: onnx.ValueInfoProto) -> list[int | str]:
+    """The extent of each, or the name of one that is dynamic."""
+    return [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
+        for dim in info.type.tensor_type.shape.dim
+    ]
+
+
+def _fits(shape: Sequence[int], axes: Sequence[int | str]) -> bool:
+    return len(shape) == len(axes) and all(
+        isinstance(axis, str) or axis == extent for axis, extent in zip(axes, shape)
+    )

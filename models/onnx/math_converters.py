@@ -1,0 +1,211 @@
+"""ONNX's elementwise operators, reductions and matrix products, with ONNX's meaning."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import helper
+
+from tunewright.compiler.ir.dtypes import F16, F32, I64, SHORT_NAMES, extremes
+from tunewright.models.network import (
+    Value,
+    call,
+    calls,
+    cast,
+    pointwise,
+    reshaped,
+    stored,
+    transposed,
+    widened,
+)
+from tunewright.models.onnx.operands import Converter, Operands, Unsupported
+from tunewright.ops import arguments
+from tunewright.ops.coordinates import replaced
+
+_SAME_MEANING = {
+    "Abs": "abs", "Add": "add", "And": "logical_and", "BitwiseAnd": "bitwise_and",
+    "BitwiseNot": "bitwise_not", "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor",
+    "Ceil": "ceil", "Cos": "cos", "Div": "divide", "Equal": "equal", "Exp": "exp",
+    "Floor": "floor", "Greater": "greater", "GreaterOrEqual": "greater_equal", "IsNaN": "isnan",
+    "Less": "less", "LessOrEqual": "less_equal", "Log": "log", "Mul": "multiply", "Neg": "negative",
+    "Not": "logical_not", "Or": "logical_or", "Relu": "nn.relu", "Round": "round",
+    "Sigmoid": "sigmoid", "Sign": "sign", "Sin": "sin", "Sqrt": "sqrt", "Sub": "subtract",
+    "Tanh": "tanh", "Where": "where", "Xor": "logical_xor",
+}  # fmt: skip
+
+
+def _same(operator: str, node: Operands) -> Value:
+    return pointwise(operator, *node.inputs)
+
+
+def _combined(operator: str, node: Operands) -> Value:
+    return functools.reduce(functools.partial(pointwise, operator), node.inputs[1:], node[0])
+
+
+def _wide_sum(node: Operands) -> Value:
+    terms = [widened(node[position]) for position in range(len(node.inputs))]
+    return functools.reduce(functools.partial(pointwise, "add"), terms)
+
+
+def _mean(node: Operands) -> Value:
+    return cast(pointwise("divide", _wide_sum(node), len(node.inputs)), node[0].dtype)
+
+
+def _cast(node: Operands) -> Value:
+    node.ignore("saturate", "round_mode")  # they concern only 8-bit floats
+    x, like = node[0], node.optional(1)
+    dtype = helper.tensor_dtype_to_np_dtype(node.get("to")) if like is None else like.dtype
+    if dtype not in SHORT_NAMES:
+        raise Unsupported(f"to {dtype}")
+    if isinstance(x, np.ndarray) and x.dtype not in SHORT_NAMES:
+        if not np.can_cast(x.dtype, F32):
+            raise Unsupported(f"on {x.dtype}")
+        x = x.astype(F32)  # weights may be stored in a type that kernels lack, such as bfloat16
+    return cast(x, dtype)
+
+
+def _clip(node: Operands) -> Value:
+    result = node[0]
+    for operator, bound in (("maximum", node.optional(1)), ("minimum", node.optional(2))):
+        if bound is not None:
+            result = pointwise(operator, result, reshaped(bound, ()))
+    return result
+
+
+def _ramp(x: Value, alpha: float, beta: float) -> Value:
+    line = pointwise("add", pointwise("multiply", widened(x), alpha), beta)
+    return pointwise("clip", line, a_min=0, a_max=1)
+
+
+def _hard_sigmoid(node: Operands) -> Value:
+    return cast(_ramp(node[0], node.get("alpha", 0.2), node.get("beta", 0.5)), node[0].dtype)
+
+
+def _hard_swish(node: Operands) -> Value:
+    x = node[0]
+    return cast(pointwise("multiply", x, _ramp(x, 1 / 6, 0.5)), x.dtype)
+
+
+def _leaky_relu(node: Operands) -> Value:
+    wide = pointwise("nn.leaky_relu", widened(node[0]), alpha=node.decimal("alpha", 0.01))
+    return cast(wide, node[0].dtype)
+
+
+def _parametric_relu(node: Operands) -> Value:
+    x, slope = node[0], node[1]
+    return pointwise("where", pointwise("less", x, 0), pointwise("multiply", x, slope), x)
+
+
+def _gelu(node: Operands) -> Value:
+    return pointwise("nn.gelu", node[0], approximate=node.choice("approximate", "none", "tanh"))
+
+
+def _reduce(operator: str, node: Operands) -> Value:
+    x, keeps = node[0], bool(node.get("keepdims", 1))
+    axes = {arguments.axis(axis, x.ndim) for axis in node.get("axes", [], position=1)}
+    if node.get("noop_with_empty_axes") and not axes:
+        return x
+    return reduced(operator, x, sorted(axes) or range(x.ndim), keeps)
+
+
+def reduced(operator: str, x: Value, axes: Sequence[int], keeps: bool = True) -> Value:
+    result: Value
+    if operator in ("max", "min") and 0 in x.shape:
+        least, greatest = extremes(x.dtype)
+        shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
+        result = np.full(shape, least if operator == "max" else greatest, x.dtype)
+    else:
+        data, order = stored(x)
+        stored_axes = tuple(sorted(order[axis] for axis in axes))
+        result = call(operator, data, axis=stored_axes, keepdims=True)
+        result = transposed(cast(result, x.dtype), order)
+    if keeps:
+        return result
+    return reshaped(result, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
+
+
+def _locate(operator: str, node: Operands) -> Value:
+    axis = node.axis(0)
+    keeps = bool(node.get("keepdims", 1))
+    if not node.get("select_last_index"):
+        return call(operator, node[0], axis=axis, keepdims=keeps)
+    backwards = call(operator, call("flip", node[0], axis=axis), axis=axis, keepdims=keeps)
+    return pointwise("subtract", node[0].shape[axis] - 1, backwards)
+
+
+def _top(node: Operands) -> Sequence[Value]:
+    node.ignore("sorted")  # unsorted means in any order
+    x, is_ascend = node[0], not node.get("largest", 1)
+    count = arguments.integer(np.asarray(node.get("k", position=1)).item(), "k", least=0)
+    if count == 0:
+        shape = replaced(x.shape, node.axis(-1), 0)
+        return np.empty(shape, x.dtype), np.empty(shape, I64)
+    return calls("topk", x, k=count, axis=node.get("axis", -1), is_ascend=is_ascend)
+
+
+def _gemm(node: Operands) -> Value:
+    a = node[0]
+    if node.get("transA") and a.ndim > 1:
+        a = transposed(a, (*range(a.ndim - 2), a.ndim - 1, a.ndim - 2))
+    alpha, beta = node.get("alpha", 1), node.get("beta", 1)
+    addend = node.optional(2) if beta else None
+    rows = reshaped(a, (math.prod(a.shape[:-1]), a.shape[-1]))
+    result = _product(rows, node, is_final=alpha == 1 and addend is None)
+    result = _scaled(reshaped(result, (*a.shape[:-1], result.shape[-1])), alpha)
+    if addend is not None:
+        result = pointwise("add", result, _scaled(widened(addend), beta))
+    return cast(result, a.dtype)
+
+
+def _product(rows: Value, node: Operands, is_final: bool) -> Value:
+    """Of a Gemm. One of float16 stays in float32 if a step follows."""
+    weight, is_transposed = node[1], node.get("transB")
+    if rows.dtype == F16 and not is_final:
+        columns = weight if is_transposed else transposed(weight, (1, 0))
+        return call("nn.dense", rows, columns, out_dtype=F32.name)
+    return call("nn.dense" if is_transposed else "nn.matmul", rows, weight)
+
+
+def _scaled(value: Value, factor: float) -> Value:
+    return value if factor == 1 else pointwise("multiply", value, factor)
+
+
+def _dropout(node: Operands) -> list[Value]:
+    node.ignore("seed", "ratio")
+    if node.get("training_mode", position=2):
+        raise Unsupported("in training mode")
+    return [node[0], np.broadcast_to(True, node[0].shape)]
+
+
+CONVERTERS: dict[str, Converter] = {
+    **{name: functools.partial(_same, operator) for name, operator in _SAME_MEANING.items()},
+    **{
+        f"Reduce{name}": functools.partial(_reduce, name.lower())
+        for name in ("Max", "Mean", "Min", "Prod", "Sum")
+    },
+    "ArgMax": functools.partial(_locate, "argmax"),
+    "ArgMin": functools.partial(_locate, "argmin"),
+    "Cast": _cast,
+    "CastLike": _cast,
+    "Clip": _clip,
+    "Dropout": _dropout,
+    "Erf": lambda node: cast(pointwise("erf", node[0]), node[0].dtype),
+    "Gelu": _gelu,
+    "Gemm": _gemm,
+    "HardSigmoid": _hard_sigmoid,
+    "HardSwish": _hard_swish,
+    "Identity": lambda node: node[0],
+    "LeakyRelu": _leaky_relu,
+    "MatMul": lambda node: call("nn.matmul", node[0], node[1]),
+    "Max": functools.partial(_combined, "maximum"),
+    "Mean": _mean,
+    "Min": functools.partial(_combined, "minimum"),
+    "Mod": lambda node: _same("mod" if node.get("fmod") else "floor_mod", node),
+    "Pow": lambda node: cast(_same("power", node), node[0].dtype),
+    "PRelu": _parametric_relu,
+    "Reciprocal": lambda node: pointwise("divide", 1, node[0]),
+    "Softplus": lambda node: pointwise("log_add_exp", node[0], 0),
+    "Sum": lambda node: cast(_wide_sum(node), node[0].dtype),
+    "TopK": _top,
+}

@@ -1,0 +1,121 @@
+"""ONNX's normalisations, softmax among them."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tunewright.compiler.errors import InputError
+from tunewright.compiler.ir.dtypes import F16, F32
+from tunewright.models.network import (
+    Value,
+    call,
+    cast,
+    per_channel,
+    pointwise,
+    reshaped,
+    widened,
+)
+from tunewright.models.onnx.math_converters import reduced
+from tunewright.models.onnx.operands import Converter, Operands
+
+
+def _moments(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value]:
+    """The mean, and the inverse of the standard deviation."""
+    mean = reduced("mean", x, axes)
+    variance = reduced("mean", pointwise("power", pointwise("subtract", x, mean), 2), axes)
+    return mean, pointwise("rsqrt", pointwise("add", variance, epsilon))
+
+
+def _layer_norm(node: Operands) -> list[Value]:
+    node.choice("stash_type", 1)
+    x, axis = node[0], node.axis(-1)
+    affine = [value for value in node.inputs[1:] if value is not None]
+    if np.broadcast_shapes(x.shape, *(value.shape for value in affine)) != x.shape:
+        raise InputError(f"its scale and bias must broadcast to {x.shape}")
+    result = _layer_normalised(x, affine, x.shape[axis:], node.decimal("epsilon", 1e-5))
+    if node.results == 1:
+        return [result]
+    return [result, *_moments(cast(x, F32), range(axis, x.ndim), node.get("epsilon", 1e-5))]
+
+
+def _layer_normalised(
+    x: Value, affine: Sequence[Value], row: tuple[int, ...], epsilon: float
+) -> Value:
+    options = {"axis": -len(row), "epsilon": epsilon}
+    if all(math.prod(value.shape[: -len(row)]) == 1 for value in affine):
+        return call("nn.layer_norm", x, *(_spread(value, row) for value in affine), **options)
+    # The library's operator has one scale and bias for all rows.
+    wide = widened(x)
+    result = call("nn.layer_norm", wide, np.ones(row, wide.dtype), **options)
+    for operator, value in zip(("multiply", "add"), affine):
+        result = pointwise(operator, result, value)
+    return cast(result, x.dtype)
+
+
+def _spread(value: Value, row: tuple[int, ...]) -> Value:
+    value = reshaped(value, value.shape[-len(row) :])
+    return value if value.shape == row else call("broadcast_to", value, row)
+
+
+def _instance_norm(node: Operands) -> Value:
+    x = node[0]
+    mean, deviation = _moments(widened(x), range(2, x.ndim), node.get("epsilon", 1e-5))
+    scale = pointwise("multiply", deviation, per_channel(node[1], x.ndim))
+    normal = pointwise("multiply", pointwise("subtract", x, mean), scale)
+    return cast(pointwise("add", normal, per_channel(node[2], x.ndim)), x.dtype)
+
+
+def _batch_norm(node: Operands) -> Value:
+    parameters = [per_channel(node[position], node[0].ndim) for position in range(1, 5)]
+    return batch_normalised(node, parameters)
+
+
+def batch_normalised(node: Operands, parameters: Sequence[Value]) -> Value:
+    """The parameters are shaped to broadcast against the first input."""
+    node.choice("training_mode", 0)
+    node.ignore("momentum")
+    x = node[0]
+    working = np.promote_types(x.dtype, F32)
+    gamma, beta, mean, variance = (cast(value, working) for value in parameters)
+    deviation = pointwise("sqrt", pointwise("add", variance, node.get("epsilon", 1e-5)))
+    scale = pointwise("divide", gamma, deviation)
+    if x.dtype == F16:
+        # Its variance can be so small against its mean that a shift would cancel even in float32.
+        scaled = pointwise("multiply", pointwise("subtract", x, mean), scale)
+        return cast(pointwise("add", scaled, beta), F16)
+    shift = pointwise("subtract", beta, pointwise("multiply", mean, scale))
+    return pointwise("add", pointwise("multiply", x, scale), shift)
+
+
+def _log_softmax(node: Operands) -> Value:
+    """Even a result near 0 must be accurate, so the sum leaves the greatest term's 1 out."""
+    x, axes = widened(node[0]), [node.axis(-1)]
+    shifted = pointwise("subtract", x, reduced("max", x, axes))
+    is_greatest = pointwise("equal", shifted, 0)
+    others = reduced("sum", pointwise("where", is_greatest, 0, pointwise("exp", shifted)), axes)
+    ties = pointwise("subtract", reduced("sum", cast(is_greatest, x.dtype), axes), 1)
+    log_total = pointwise("log_add_exp", 0, pointwise("log", pointwise("add", others, ties)))
+    return cast(pointwise("subtract", shifted, log_total), node[0].dtype)
+
+
+def _response_norm(node: Operands) -> Value:
+    x, size = widened(node[0]), node.get("size")
+    batch, channels, *extents = x.shape
+    squares = reshaped(pointwise("multiply", x, x), (batch, 1, channels, math.prod(extents)))
+    padding = ((size - 1) // 2, 0, size // 2, 0)
+    mean = call("nn.pool_nd", squares, (size, 1), padding=padding, pool_type="avg")
+    scaled = pointwise("multiply", reshaped(mean, x.shape), node.get("alpha", 1e-4))
+    base = pointwise("add", scaled, node.get("bias", 1.0))
+    divisor = pointwise("power", base, node.get("beta", 0.75))
+    return cast(pointwise("divide", x, divisor), node[0].dtype)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "BatchNormalization": _batch_norm,
+    "InstanceNormalization": _instance_norm,
+    "LayerNormalization": _layer_norm,
+    "LogSoftmax": _log_softmax,
+    "LRN": _response_norm,
+    "Softmax": lambda node: call("nn.softmax", node[0], axis=node.get("axis", -1)),
+}

@@ -1,0 +1,68 @@
+"""One ONNX node, as a converter sees it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tunewright.compiler.ir.dtypes import Array
+from tunewright.models.network import Value
+from tunewright.ops import arguments
+
+Converter: TypeAlias = Callable[["Operands"], Value | Sequence[Value]]
+
+
+class Unsupported(Exception):
+    """Says what about a node, such as `with the attribute antialias=1`."""
+
+
+@dataclass
+class Operands:
+    """An attribute that no converter asks for would lose its meaning, so it is refused."""
+
+    label: str  # how a message names the node
+    inputs: Sequence[Value | None]
+    attributes: dict[str, Any]
+    unread: set[str]
+    results: int
+
+    def __getitem__(self, position: int) -> Value:
+        value = self.optional(position)
+        if value is None:
+            raise Unsupported(f"without input {position}")
+        return value
+
+    def optional(self, position: int) -> Value | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def constant(self, position: int) -> Array:
+        value = self[position]
+        if not isinstance(value, np.ndarray):
+            raise Unsupported(f"whose input {position} is not a constant")
+        return value
+
+    def get(self, name: str, default: Any = None, position: int | None = None) -> Any:
+        """An attribute, which later opsets may have made the constant input at that position."""
+        self.ignore(name)
+        if position is not None and self.optional(position) is not None:
+            return self.constant(position).tolist()
+        return self.attributes.get(name, default)
+
+    def ignore(self, *names: str) -> None:
+        self.unread.difference_update(names)
+
+    def choice(self, name: str, *allowed: Any) -> Any:
+        """The first is the default."""
+        value = self.get(name, allowed[0])
+        if value not in allowed:
+            raise Unsupported(f"with {name}={value!r}")
+        return value
+
+    def axis(self, default: int) -> int:
+        """Of the first input, counted from its start."""
+        return arguments.axis(self.get("axis", default), self[0].ndim)
+
+    def decimal(self, name: str, default: float) -> float:
+        """A float32 attribute as the decimal that it came from."""
+        return float(str(np.float32(self.get(name, default))))

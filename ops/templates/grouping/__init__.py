@@ -1,0 +1,1 @@
+"""Which stages are computed together."""

@@ -1,0 +1,1 @@
+"""Building a task with the best config that is known."""

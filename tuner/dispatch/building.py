@@ -1,0 +1,197 @@
+"""Building: which config a task gets. It runs no trial, and the same logs give the same choice."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from tunewright.compiler.backends.registry import as_target
+from tunewright.compiler.backends.target import Binary, Target
+from tunewright.compiler.caching import cached_property
+from tunewright.compiler.errors import ArgumentTypeError, InputError
+from tunewright.compiler.runtime.kernel import Kernel
+from tunewright.compiler.runtime.saved import Provenance
+from tunewright.compiler.runtime.signature import Signature
+from tunewright.compiler.schedule import Schedule
+from tunewright.ops.templates.knobs import Config
+from tunewright.tuner.dispatch.nearest import nearest_config
+from tunewright.tuner.logs.best import Standings
+from tunewright.tuner.logs.files import PathLike
+from tunewright.tuner.logs.record import Record
+from tunewright.tuner.measuring.messages import Recipe, code_digest
+from tunewright.tuner.tasks.task import Task, as_task
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """The logs of one `apply_best`."""
+
+    name: str
+    standings: Standings
+    is_strict: bool = False
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Equal for logs that give every task the same config."""
+        content = msgspec.json.encode([self.is_strict, self.standings.winners()])
+        return hashlib.sha256(content).digest()
+
+
+applied: ContextVar[tuple[Shelf, ...]] = ContextVar("applied", default=())  # the innermost first
+
+
+@contextmanager
+def apply_best(*logs: PathLike | list[PathLike], strict: bool = False) -> Iterator[None]:
+    """Builds inside the block, in this thread or async task, take their configs from these logs.
+
+    Outer blocks and then the shipped logs come next. With `strict`, only these logs' exact
+    records count, and any other task gets its default.
+    """
+    paths = [path for log in logs for path in (log if isinstance(log, list) else [log])]
+    if not paths:
+        raise ArgumentTypeError("apply_best needs at least one log")
+    shelf = Shelf(", ".join(map(str, paths)), Standings.read(paths), strict)
+    token = applied.set((shelf, *applied.get()))
+    try:
+        yield
+    finally:
+        applied.reset(token)
+
+
+def build(
+    task: Task | str | Schedule, target: str | Target = "cpu", config: Config | None = None
+) -> Kernel:
+    """Compile a task, with the config given or the best one known; or a schedule made by hand."""
+    device = as_target(target)
+    device.check_runnable()
+    if isinstance(task, Schedule):
+        if config is not None:
+            raise ArgumentTypeError("a schedule has no knobs, so it takes no config")
+        return Kernel(device, Signature.of(task.graph), device.compile(task))
+    task = as_task(task)
+    provenance, binary = choose(task, device, config)
+    return Kernel(device, task.signature, binary, provenance)
+
+
+class Choice(NamedTuple):
+    provenance: Provenance
+    binary: Binary
+
+
+def choose(task: Task, target: Target, config: Config | None = None) -> Choice:
+    """A record that cannot be used is passed over, whatever is wrong with it."""
+    if config is not None:
+        given = task.space(target).checked(config)
+        return _compiled(task, target, Provenance("given", given, "the config was given"))
+    default = task.space(target).default
+    shelves = _shelves()
+    notes = []
+    for shelf in shelves:
+        record = shelf.standings.best(task, target.device) or _of_earlier_formula(
+            shelf, task, target
+        )
+        if record is None:
+            continue
+        try:
+            return _from_record(task, target, record, shelf)
+        except Exception as error:  # a user's template may raise anything for a config
+            notes.append(f"the record of {shelf.name} is passed over ({error})")
+    notes = notes or [f"no log has a record of this task on {target.device}"]
+    if shelves[-1].is_strict:
+        notes.append("strict=True adapts nothing")
+    else:
+        try:
+            return _from_similar(task, target, notes)
+        except Exception as error:
+            notes.append(f"the config adapted from similar tasks is passed over ({error})")
+    return _compiled(task, target, Provenance("default", default, "; ".join(notes)))
+
+
+def timed_code(task: Task, target: Target, config: Config) -> Binary:
+    """Compiled by the same way as in a worker, so that it is the very code that was checked."""
+    return target.compile(Recipe.of(task.schedule(config, target)).schedule())
+
+
+def _from_record(task: Task, target: Target, record: Record, shelf: Shelf) -> Choice:
+    space = task.space(target)
+    config = space.completed(record.config)
+    if config is not None and record.is_of(task):
+        binary = timed_code(task, target, config)
+        explanation = f"the best record of {shelf.name}: {_cited(record)}"
+        if caveat := record.caveat(code_digest(binary)):
+            explanation += f"; {caveat}"
+        return Choice(Provenance("tuned", config, explanation), binary)
+    change = "its knobs have changed" if record.is_of(task) else "its definition has changed"
+    if shelf.is_strict:
+        raise InputError(change)
+    explanation = (
+        f"{shelf.name} has a record of this workload, but {change} since; "
+        f"adapted from {_cited(record)}"
+    )
+    return _compiled(task, target, Provenance("nearest", space.nearest(record.config), explanation))
+
+
+def _from_similar(task: Task, target: Target, notes: list[str]) -> Choice:
+    config, used, weighed = nearest_config(task, target, known_winners())
+    if used:
+        reason = f"adapted from {' and '.join(map(_cited, used))}"
+    elif weighed:
+        reason = f"the model expects none of {weighed} adapted records to beat the default"
+    else:
+        reason = "none is like it"
+    origin = "nearest" if used else "default"
+    return _compiled(task, target, Provenance(origin, config, "; ".join([*notes, reason])))
+
+
+def _compiled(task: Task, target: Target, provenance: Provenance) -> Choice:
+    return Choice(provenance, target.compile(task.plan(target).schedule(provenance.config)))
+
+
+def applied_digests() -> tuple[bytes, ...]:
+    """What tells the logs in force from others that could make another build."""
+    return tuple(shelf.digest for shelf in applied.get())
+
+
+def known_winners() -> list[Record]:
+    return [record for shelf in _shelves() for record in shelf.standings.winners()]
+
+
+def shipped_logs() -> list[Path]:
+    return sorted(Path(str(files("tunewright.tuning_logs"))).glob("*.best.jsonl"))
+
+
+@cache
+def _shipped() -> Shelf:
+    return Shelf("the shipped logs", Standings.read(shipped_logs()))
+
+
+def _shelves() -> list[Shelf]:
+    shelves = []
+    for shelf in applied.get():
+        shelves.append(shelf)
+        if shelf.is_strict:
+            return shelves
+    return [*shelves, _shipped()]
+
+
+def _of_earlier_formula(shelf: Shelf, task: Task, target: Target) -> Record | None:
+    """The latest winner of a user's operator of this name, before it was edited."""
+    if "<lambda>" in str(task):  # they all have one name, so their text says nothing
+        return None
+    winners = shelf.standings.winners()
+    alike = (r for r in winners if r.workload == str(task) and r.target == target.device)
+    return max(alike, key=lambda record: record.date, default=None)
+
+
+def _cited(record: Record) -> str:
+    return (
+        f"{record.workload} on {record.target}, "
+        f"{record.time * 1e6:.4g} µs on {record.date:%Y-%m-%d}"
+    )

@@ -1,0 +1,26 @@
+"""Kernels as files for programs that have no Python."""
+
+import re
+from pathlib import Path
+
+from tunewright.compiler.backends.target import Target
+from tunewright.compiler.errors import InputError
+from tunewright.compiler.runtime.atomic import replace_atomically
+from tunewright.ops.templates.knobs import Config
+from tunewright.tuner.tasks.task import Task
+
+_PREFIX = "tw_"  # keeps a symbol apart from C's keywords and from the runtime's own names
+
+
+def export(task: Task, target: Target, config: Config, folder: Path, name: str = "") -> list[Path]:
+    if not name:
+        operator = re.sub(
+            r"[^A-Za-z0-9]+", "_", str(task).partition("(")[0].rpartition(".")[2]
+        ).strip("_")
+        name = f"{operator[:40]}_{task.hash[:8]}"
+    if not re.fullmatch(r"[A-Za-z0-9_]{1,200}", name):
+        raise InputError(f"the name {name!r} must be letters, digits and underscores")
+    files = target.export(task.schedule(config, target), _PREFIX + name, str(task))
+    for file, data in files.items():
+        replace_atomically(folder / file, data)
+    return [folder / file for file in files]

@@ -1,0 +1,1 @@
+"""Finding a task's best config."""

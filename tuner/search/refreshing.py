@@ -1,0 +1,88 @@
+"""Timing a log's leaders again, where the code that they compile to has changed."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+from tunewright.compiler.backends.registry import target_for
+from tunewright.compiler.backends.target import Target
+from tunewright.compiler.errors import InputError
+from tunewright.tuner.dispatch.building import timed_code
+from tunewright.tuner.logs.best import Standings
+from tunewright.tuner.logs.history import Archive, Journal
+from tunewright.tuner.logs.record import Record
+from tunewright.tuner.measuring.jobs import job_for
+from tunewright.tuner.measuring.local import LocalMeasurer
+from tunewright.tuner.measuring.measurer import Measurer
+from tunewright.tuner.measuring.messages import code_digest
+from tunewright.tuner.search.final_round import contenders, final_round
+from tunewright.tuner.tasks.task import Task
+
+_ROUND_SECONDS = 0.5
+
+
+class Status(StrEnum):
+    CURRENT = "current"
+    REFRESHED = "refreshed"
+    FAILED = "failed"
+    STALE = "stale"
+    OTHER_DEVICE = "other device"
+
+
+class Refresh(NamedTuple):
+    before: Record
+    status: Status
+    after: Record | None = None
+    detail: str = ""
+
+
+def refresh(log: Path) -> Iterator[Refresh]:
+    """Each new round is appended to the log."""
+    for device, winners in groupby(Standings.read([log]).winners(), lambda r: r.target):
+        target = target_for(device)
+        if target is None:
+            yield from (Refresh(record, Status.OTHER_DEVICE) for record in winners)
+        else:
+            yield from _refresh_device(log, target, list(winners))
+
+
+def _refresh_device(log: Path, target: Target, winners: list[Record]) -> Iterator[Refresh]:
+    outdated: list[tuple[Task, Record]] = []
+    for record in winners:
+        try:
+            task = record.unchanged_task()
+            if _is_current(record, task, target):
+                yield Refresh(record, Status.CURRENT, record)
+            else:
+                outdated.append((task, record))
+        except InputError as error:
+            yield Refresh(record, Status.STALE, detail=str(error))
+    if outdated:
+        archive = Archive(log, [task for task, _ in outdated], target)
+        with LocalMeasurer(target) as measurer:
+            for task, record in outdated:
+                yield _timed_again(record, Journal(archive, task, target, record.cache), measurer)
+
+
+def _is_current(record: Record, task: Task, target: Target) -> bool:
+    config = task.space(target).completed(record.config)
+    if config is None and not record.is_defined_here:
+        raise InputError("its knobs are not the built-in template's; give its file with --import")
+    try:
+        return config is not None and code_digest(timed_code(task, target, config)) == record.code
+    except InputError:
+        return False
+
+
+def _timed_again(before: Record, journal: Journal, measurer: Measurer) -> Refresh:
+    leaders = [journal.space.nearest(before.config), *contenders(journal, {})]
+    job = job_for(journal.task, measurer, cache=before.cache)
+    known = len(journal.records)
+    final_round(journal, measurer, job, leaders, _ROUND_SECONDS, {})
+    new = journal.records[known:]
+    if any(record.status == "ok" for record in new):
+        return Refresh(before, Status.REFRESHED, journal.winner)
+    detail = f"{new[0].status}: {new[0].detail}" if new else "none of its configs can be built"
+    return Refresh(before, Status.FAILED, detail=detail)

@@ -1,0 +1,1 @@
+"""Tasks, and the workloads that are their text."""
