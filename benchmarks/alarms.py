@@ -10,7 +10,7 @@ import msgspec
 from tables import header, row
 
 import tunewright as tw
-from tunewright.tuner.logs.best import Standings
+from tunewright.tuner.logs.best import Leaderboards
 from tunewright.tuner.measuring.regression import Checker, Verdict
 
 WORKLOADS = [
@@ -47,7 +47,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for workload in WORKLOADS:
             tw.tune(workload, seconds=5, log=(log := Path(folder, "trials.jsonl")))
-        records = Standings.read([log]).winners()
+        records = Leaderboards.read([log]).winners()
     header("Case", "Runs", "Kernels called slower", "Time over the allowed-for logged time")
     report("Unchanged", records, 30)
     for name, program in NEIGHBOURS.items():

@@ -57,7 +57,7 @@ class Terminal:
         os.close(self._ours)
 
 
-def sitting(task, log):
+def session(task, log):
     """The seconds to the first screen; and from a key to the new loops, and to their time."""
     names = [knob.name for knob in task.space().knobs()]
     start, terminal = time.perf_counter(), Terminal([PROGRAM, "explore", str(task), "--log", log])
@@ -96,7 +96,7 @@ def main():
     workloads = [w for w in suite(HERE / "suite.txt") if w.startswith(("nn.dense", "nn.conv"))]
     with tempfile.TemporaryDirectory() as folder:
         for number, task in enumerate(map(tw.Task.parse, workloads)):
-            delays.append(sitting(task, log := Path(folder, f"{number}.jsonl")))
+            delays.append(session(task, log := Path(folder, f"{number}.jsonl")))
             ratios += agreement(task, log)
     header(f"Over {len(workloads)} workloads", "Least", "Median", "Most")
     summaries = min, statistics.median, max

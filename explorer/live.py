@@ -70,12 +70,12 @@ class LiveProgress(Progress):
                     )
                 ),
             )
-        chart = best_so_far([seconds for _, seconds in search.history], width - 4, 5)
+        chart = best_so_far([seconds for _, seconds in search.timeline], width - 4, 5)
         place = f"{self._searches.index(search) + 1} of {self._tasks}, " * (self._tasks > 1)
         body = Group(Text(literal(search.task), "bold"), rows, chart)
         return Panel(
             body,
-            title=Text(literal(f"{place}{search.journal.target.device}")),
+            title=Text(literal(f"{place}{search.history.target.device}")),
             title_align="left",
             width=width,
         )
@@ -91,7 +91,7 @@ class LiveProgress(Progress):
     def _speed(search: Search) -> str:
         if search.best == math.inf:
             return "none yet"
-        if search.journal.target.is_simulated:
+        if search.history.target.is_simulated:
             return f"{words.duration(search.best)} in the simulator"
         parts = [words.duration(search.best), words.rate(search.task, search.best)]
         if default := search.default_seconds:

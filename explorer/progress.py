@@ -29,7 +29,7 @@ class PlainProgress(Progress):
             return
         if search is not self._search:
             self._search = search
-            say(f"tuning {search.task} on {search.journal.target.device}")
+            say(f"tuning {search.task} on {search.history.target.device}")
         news = (
             words.duration(record.time)
             if record.time < math.inf

@@ -10,7 +10,7 @@ from tunewright.compiler.errors import InputError
 from tunewright.explorer.commands.check import share
 from tunewright.explorer.imports import import_files
 from tunewright.explorer.literal import literal
-from tunewright.tuner.logs.best import Standings
+from tunewright.tuner.logs.best import Leaderboards
 from tunewright.tuner.logs.record import Record
 from tunewright.tuner.measuring.regression import Checker, Verdict
 
@@ -29,7 +29,7 @@ def collect(session: pytest.Session, logs: list[Path]) -> Iterator[pytest.Item]:
             for file in (sorted(given.glob("*.jsonl")) if given.is_dir() else [given])
         ):
             parent = _Log.from_parent(session, path=log.resolve())
-            for record in Standings.read([log]).winners():
+            for record in Leaderboards.read([log]).winners():
                 item = _Workload.from_parent(
                     parent, name=literal(record.workload), record=record, checker=checker
                 )

@@ -16,11 +16,13 @@ from tunewright.tuner.tasks.task import Task
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-Source: TypeAlias = "str | os.PathLike[str] | ModelProto"
+ModelSource: TypeAlias = "str | os.PathLike[str] | ModelProto"
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 
-def from_onnx(model: Source, shapes: Shapes | None = None, target: str | Target = "cpu") -> Model:
+def from_onnx(
+    model: ModelSource, shapes: Shapes | None = None, target: str | Target = "cpu"
+) -> Model:
     """Build a model with the configs that `apply_best` gives. `shapes` fixes dynamic axes."""
     network = _import(model, shapes)
     if network.problems:
@@ -28,13 +30,15 @@ def from_onnx(model: Source, shapes: Shapes | None = None, target: str | Target 
     return Model(network, target)
 
 
-def tasks_of_model(model: Source, shapes: Shapes | None = None) -> tuple[Counter[Task], list[str]]:
+def tasks_of_model(
+    model: ModelSource, shapes: Shapes | None = None
+) -> tuple[Counter[Task], list[str]]:
     """The distinct tasks, with how often each runs; and what had to be left out."""
     network = _import(model, shapes)
     return Counter(step.task for step in partition(network)), network.problems
 
 
-def _import(model: Source, shapes: Shapes | None) -> Network:
+def _import(model: ModelSource, shapes: Shapes | None) -> Network:
     if not importlib.util.find_spec("onnx"):
         raise InputError("models need the onnx package: install tunewright's `onnx` extra")
     from tunewright.models.onnx.importer import import_model

@@ -8,7 +8,7 @@ import numpy as np
 
 from tunewright.compiler.ir.dtypes import Array
 from tunewright.models.network import Network, Node
-from tunewright.models.partition import Step
+from tunewright.models.partition import KernelCall
 
 
 class Place(NamedTuple):
@@ -25,7 +25,7 @@ class Place(NamedTuple):
 class MemoryPlan:
     """A result takes the buffer that was freed last, which is the likeliest to be in cache."""
 
-    def __init__(self, network: Network, steps: Sequence[Step]) -> None:
+    def __init__(self, network: Network, steps: Sequence[KernelCall]) -> None:
         self.buffer_bytes: list[int] = []
         self._buffers: dict[Node, int] = {}
         inputs = list(network.inputs.values())
@@ -47,7 +47,7 @@ class MemoryPlan:
         """A reshape that no step writes is a view of its operand."""
         return node if node in self._written else node.arguments[0]
 
-    def _dead_after(self, steps: Sequence[Step], kept: Sequence[Node]) -> list[list[Node]]:
+    def _dead_after(self, steps: Sequence[KernelCall], kept: Sequence[Node]) -> list[list[Node]]:
         last_use: dict[Node, int] = {}
         for number, step in enumerate(steps):
             for value in (*step.outputs, *step.inputs):

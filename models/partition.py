@@ -20,7 +20,7 @@ _ROW_WISE = frozenset(
 _LARGEST_GROUP = 24
 
 
-class Step(NamedTuple):
+class KernelCall(NamedTuple):
     task: Task
     inputs: list[Value]  # each may be seen in another shape
     outputs: tuple[Node, ...]
@@ -39,7 +39,7 @@ class _Group(NamedTuple):
         )
 
 
-def partition(network: Network) -> Iterator[Step]:
+def partition(network: Network) -> Iterator[KernelCall]:
     ends = network.ends()
     nodes = needed(ends)
     inlined = _inlined(nodes, ends)
@@ -54,7 +54,7 @@ def partition(network: Network) -> Iterator[Step]:
             tasks[text] = Task.parse(text)
         outputs = node.results or (node,)
         done.update(outputs)
-        yield Step(tasks[text], inputs, outputs)
+        yield KernelCall(tasks[text], inputs, outputs)
 
 
 def _inlined(nodes: list[Node], ends: list[Node]) -> set[Node]:

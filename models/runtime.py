@@ -21,7 +21,7 @@ from tunewright.compiler.runtime.signature import Parameter
 from tunewright.models.index_range import IndexRange
 from tunewright.models.memory import MemoryPlan, Place
 from tunewright.models.network import Network, Node
-from tunewright.models.partition import Step, partition
+from tunewright.models.partition import KernelCall, partition
 from tunewright.tuner.dispatch.building import build
 from tunewright.tuner.tasks.task import Task
 
@@ -46,7 +46,7 @@ class Profile(list[Share]):
         return "\n".join([*lines, f"{total * 1e3:8.3f} ms in all"])
 
 
-class _BoundStep(NamedTuple):
+class _BoundCall(NamedTuple):
     task: Task
     kernel: BoundKernel
     inputs: list[Place]
@@ -58,7 +58,7 @@ class _Program(NamedTuple):
 
     buffer_bytes: list[int]
     inputs: dict[str, Place]
-    steps: list[_BoundStep]
+    steps: list[_BoundCall]
     index_checks: list[tuple[Place, IndexRange]]
     outputs: list[Place | Array]
 
@@ -164,7 +164,9 @@ class Model:
             self._workspace.inputs[name][...] = array
 
 
-def _program(network: Network, steps: Sequence[Step], kernels: dict[Task, Kernel]) -> _Program:
+def _program(
+    network: Network, steps: Sequence[KernelCall], kernels: dict[Task, Kernel]
+) -> _Program:
     memory = MemoryPlan(network, steps)
     return _Program(
         memory.buffer_bytes,
@@ -175,7 +177,7 @@ def _program(network: Network, steps: Sequence[Step], kernels: dict[Task, Kernel
     )
 
 
-def _bound(step: Step, kernel: Kernel, memory: MemoryPlan) -> _BoundStep:
+def _bound(step: KernelCall, kernel: Kernel, memory: MemoryPlan) -> _BoundCall:
     constants, inputs = [], []
     for value, parameter in zip(step.inputs, kernel.inputs):
         if isinstance(value, np.ndarray):
@@ -183,4 +185,4 @@ def _bound(step: Step, kernel: Kernel, memory: MemoryPlan) -> _BoundStep:
         else:
             inputs.append(memory.place(value, parameter.shape))
     outputs = [memory.place(node) for node in step.outputs]
-    return _BoundStep(step.task, kernel.bind(*constants), inputs, outputs)
+    return _BoundCall(step.task, kernel.bind(*constants), inputs, outputs)

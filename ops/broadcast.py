@@ -10,13 +10,13 @@ from tunewright.compiler.ir.build import apply, cast
 from tunewright.compiler.ir.dtypes import F16, F32
 from tunewright.compiler.ir.expr import Expr, Op
 from tunewright.compiler.language import semantics
-from tunewright.compiler.language.promotion import Value, operands_for
+from tunewright.compiler.language.promotion import ExprOrNumber, operands_for
 from tunewright.compiler.language.tensor import Operand, Scalar, as_expr, elementwise, where
 from tunewright.ops.elementwise import exp, log
 
 
 def _binary(
-    name: str, function: Callable[[Value, Value], Expr], meaning: str
+    name: str, function: Callable[[ExprOrNumber, ExprOrNumber], Expr], meaning: str
 ) -> Callable[[Operand, Operand], Any]:
     def operator(lhs: Operand, rhs: Operand) -> Any:
         return elementwise(function, lhs, rhs, name=name)
@@ -26,15 +26,15 @@ def _binary(
     return operator
 
 
-def _divide(a: Value, b: Value) -> Expr:
+def _divide(a: ExprOrNumber, b: ExprOrNumber) -> Expr:
     return apply(Op.DIV, *operands_for(np.floor_divide, a, b))
 
 
-def _logical(op: Op) -> Callable[[Value, Value], Expr]:
+def _logical(op: Op) -> Callable[[ExprOrNumber, ExprOrNumber], Expr]:
     return lambda a, b: apply(op, semantics.truth(a), semantics.truth(b))
 
 
-def _log_add_exp(lhs: Value, rhs: Value) -> Expr:
+def _log_add_exp(lhs: ExprOrNumber, rhs: ExprOrNumber) -> Expr:
     a, b = map(Scalar, operands_for(np.logaddexp, lhs, rhs))
     if a.dtype == F16:
         return cast(_log_add_exp(cast(a.expr, F32), cast(b.expr, F32)), F16)

@@ -11,7 +11,7 @@ from tunewright.compiler.ir import build
 from tunewright.compiler.ir.dtypes import INTEGER_RANGES, SHORT_NAMES, Number
 from tunewright.compiler.ir.expr import Expr, Op
 from tunewright.compiler.language import semantics
-from tunewright.compiler.language.promotion import Value, common, converted, operands_for
+from tunewright.compiler.language.promotion import ExprOrNumber, common, converted, operands_for
 from tunewright.compiler.language.tensor import Operand, elementwise
 from tunewright.ops import arguments
 
@@ -34,7 +34,7 @@ def abs(x: Operand) -> Any:
 def sign(x: Operand) -> Any:
     """-1, 0 or 1, and NaN for NaN."""
 
-    def of(value: Value) -> Expr:
+    def of(value: ExprOrNumber) -> Expr:
         (value,) = operands_for(np.sign, value)
         result = semantics.where(semantics.greater(value, 0), 1, semantics.absolute(value))
         return (
@@ -133,7 +133,7 @@ def clip(x: Operand, a_min: Number | None, a_max: Number | None) -> Any:
     low = None if a_min is None else arguments.number(a_min, "a_min")
     high = None if a_max is None else arguments.number(a_max, "a_max")
 
-    def of(value: Value) -> Expr:
+    def of(value: ExprOrNumber) -> Expr:
         (result,) = common(value)
         least, most = (
             INTEGER_RANGES[result.dtype] if result.dtype.kind in "iu" else (-math.inf, math.inf)
@@ -157,7 +157,7 @@ def reinterpret(x: Operand, dtype: DTypeLike) -> Any:
     """The same bits as another dtype of the same size."""
     wanted = arguments.dtype(dtype)
 
-    def of(value: Value) -> Expr:
+    def of(value: ExprOrNumber) -> Expr:
         (value,) = common(value)
         if value.dtype.itemsize != wanted.itemsize:
             raise ArgumentTypeError(
@@ -179,7 +179,7 @@ def bitwise_not(data: Operand) -> Any:
 
 
 def _rounded(op: Op, x: Operand) -> Any:
-    def of(value: Value) -> Expr:
+    def of(value: ExprOrNumber) -> Expr:
         (value,) = common(value)
         return build.apply(op, value) if value.dtype.kind == "f" else value
 

@@ -9,7 +9,7 @@ from tunewright.compiler.ir.expr import Expr, Op, Var, loads, walk
 
 @memoized(maxsize=4096)
 def offset_of(load: Expr) -> Expr:
-    return affine.flatten(load.args, load.attr.shape)
+    return affine.flatten(load.args, load.buffer.shape)
 
 
 @memoized(maxsize=8192)

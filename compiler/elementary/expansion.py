@@ -20,8 +20,9 @@ def _expanded(expr: Expr) -> Expr:
     if expr.op is not Op.CALL and (expr.op is not Op.REM or expr.dtype.kind != "f"):
         return expr
     dtype = F32 if expr.dtype == F16 else expr.dtype
-    is_short = expr.attr == "exp" and _is_never_positive(expr.args[0])
-    name = "exp_of_negative" if is_short else expr.attr or "fmod"
+    name = expr.function if expr.op is Op.CALL else "fmod"
+    if name == "exp" and _is_never_positive(expr.args[0]):
+        name = "exp_of_negative"
     holes, pattern = _pattern(name, dtype, len(expr.args))
     filled = build.replace(
         pattern, {hole: build.cast(x, dtype) for hole, x in zip(holes, expr.args)}
@@ -30,7 +31,7 @@ def _expanded(expr: Expr) -> Expr:
 
 
 def _is_never_positive(expr: Expr) -> bool:
-    return expr.op is Op.MIN and any(x.op is Op.CONST and x.attr <= 0 for x in expr.args)
+    return expr.op is Op.MIN and any(x.op is Op.CONST and x.value <= 0 for x in expr.args)
 
 
 @cache

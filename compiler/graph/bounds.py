@@ -24,14 +24,14 @@ def check_reads(formula: Formula) -> None:
     if not formula.buffer.size:
         return
     for load, facts in _doubtful_loads(formula.body, frozenset(), set()):
-        for axis, (index, extent) in enumerate(zip(load.args, load.attr.shape)):
+        for axis, (index, extent) in enumerate(zip(load.args, load.buffer.shape)):
             low, high = _Ranges(facts).of(index)
             if low <= high and (low < 0 or high >= extent):
                 low, high = _range_by_trial(index, facts) or (low, high)
             if low <= high and (low < 0 or high >= extent):
                 raise InputError(
-                    f"{formula.name} can read outside {load.attr.name}: in "
-                    f"{format_access(load.attr, load.args)}, the index {format_expr(index)} can "
+                    f"{formula.name} can read outside {load.buffer.name}: in "
+                    f"{format_access(load.buffer, load.args)}, the index {format_expr(index)} can "
                     f"be {low if low < 0 else high}, and axis {axis} has extent {extent}. "
                     "Guard the read with tw.where, or clip the index."
                 )
@@ -43,7 +43,7 @@ def _doubtful_loads(
     if (expr, facts) in seen or expr.is_safe or FALSE in facts:
         return
     seen.add((expr, facts))
-    if expr.op is Op.LOAD and not expr.attr.holds(expr.args):
+    if expr.op is Op.LOAD and not expr.buffer.holds(expr.args):
         yield expr, facts
     for position, arg in enumerate(expr.args):
         learned = _implied(expr.args[0], position == 1) if expr.op is Op.SELECT and position else []

@@ -107,7 +107,7 @@ class _Encoder:
 
     def _parts(self, expr: Expr) -> tuple[Any, tuple[Expr, ...]]:
         """The attribute as JSON, and the arguments in canonical order."""
-        attr = expr.attr
+        attr: Any = expr.attribute
         if isinstance(expr, Var):
             attr = self.variable(expr)
         elif isinstance(attr, Buffer):

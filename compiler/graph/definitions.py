@@ -43,7 +43,7 @@ class Formula:
 
     @cached_property
     def reduce_axes(self) -> tuple[Var, ...]:
-        return self.reduction.attr.axes if self.reduction else ()
+        return self.reduction.axes if self.reduction else ()
 
     @cached_property
     def operations(self) -> int:
@@ -94,7 +94,7 @@ class Routine:
     def reads(self) -> frozenset[Buffer]:
         written = {store.buffer for store in loops.stores(self.body)}
         operands = self.pattern.operands if self.pattern else ()
-        return frozenset((*operands, *(load.attr for load in self.loads))) - written
+        return frozenset((*operands, *(load.buffer for load in self.loads))) - written
 
     @cached_property
     def loads(self) -> list[Expr]:

@@ -59,7 +59,7 @@ class _Enclosure:
         return self._known[expr]
 
     def _load(self, expr: Expr) -> Intervals:
-        source = self._bounds[expr.attr]
+        source = self._bounds[expr.buffer]
         doubtful = [self.of(index) for index in expr.args if not self.of(index).is_exact]
         if source.is_exact and not doubtful:
             return Intervals.exactly(self._grid.value(expr))
@@ -69,7 +69,7 @@ class _Enclosure:
         return found
 
     def _reduce(self, expr: Expr) -> Intervals:
-        reducer = expr.attr.reducer
+        reducer = expr.reducer
         term = expr.args[0]
         rounds = term.dtype.kind == "f" and reducer in (reducers.SUM, reducers.PROD)
         product = summed_product(expr)
@@ -77,14 +77,14 @@ class _Enclosure:
             return Intervals.exactly(self._grid.value(expr))
         if rounds and product:
             return self._sum_of_products(expr, product)
-        shape = self._grid.shape(expr.variables.union(expr.attr.axes))
+        shape = self._grid.shape(expr.variables.union(expr.axes))
         ends = self.of(term)
         low = np.broadcast_to(ends.low, shape)
         terms = Intervals(low, low if ends.is_exact else np.broadcast_to(ends.high, shape))
         axes = self._grid.axes_of(expr)
         if rounds:
             found = (self._sum if reducer is reducers.SUM else self._product)(expr, terms)
-        elif expr.attr.member:
+        elif expr.member:
             found = self._position(expr, terms)
         else:
             found = self._exact_fold(expr, terms)
@@ -116,7 +116,7 @@ class _Enclosure:
         ]
         size = (norms[0] + errors[0]) * (norms[1] + errors[1])
         inherited = errors[0] * (norms[1] + errors[1]) + norms[0] * errors[1]
-        steps = math.prod(axis.extent for axis in expr.attr.axes)
+        steps = math.prod(axis.extent for axis in expr.axes)
         underflow = steps * float(limits.smallest_subnormal)
         radius = inherited + SUM_EPSILONS * limits.eps * size + underflow
         total = self._grid.value(expr)
@@ -132,7 +132,7 @@ class _Enclosure:
 
     def _norm(self, reduce: Expr, values: Array) -> Array:
         axes = self._grid.axes_of(reduce)
-        steps = math.prod(axis.extent for axis in reduce.attr.axes)
+        steps = math.prod(axis.extent for axis in reduce.axes)
         repeats = steps / math.prod(values.shape[axis] for axis in axes)
         scale: Any = 1.0
         if values.dtype == F64:  # whose squares may underflow
@@ -160,7 +160,7 @@ class _Enclosure:
     def _exact_fold(self, expr: Expr, terms: Intervals) -> Intervals:
         """A maximum or a minimum, or a sum or a product of integers."""
         axes = self._grid.axes_of(expr)
-        reducer = expr.attr.reducer
+        reducer = expr.reducer
         if reducer not in (reducers.SUM, reducers.PROD):
             fold = np.max if reducer in (reducers.MAX, reducers.ARGMAX) else np.min
             return Intervals(*(fold(end, axes, keepdims=True) for end in terms))
@@ -176,7 +176,7 @@ class _Enclosure:
     def _position(self, expr: Expr, terms: Intervals) -> Intervals:
         """From the first to the last of the terms that may be the best."""
         axes = self._grid.axes_of(expr)
-        if expr.attr.reducer is reducers.ARGMAX:
+        if expr.reducer is reducers.ARGMAX:
             may_win = terms.high >= terms.low.max(axes, keepdims=True)
         else:
             may_win = terms.low <= terms.high.min(axes, keepdims=True)

@@ -92,9 +92,9 @@ def index_values(variables: Sequence[Var], *expressions: Expr) -> list[Array]:
 def _phases(formula: Formula) -> list[tuple[tuple[slice, ...], Formula]]:
     """A sum whose factors both follow `i % n` is a plain product for each value of that."""
     periods = {
-        expr.variables: expr.attr
+        expr.variables: expr.divisor
         for expr in walk(*formula.reduction.args if formula.reduction else ())
-        if expr.op is Op.MOD and expr.attr <= _MOST_PHASES
+        if expr.op is Op.MOD and expr.divisor <= _MOST_PHASES
     }
     for position, axis in enumerate(formula.axes):
         if (period := periods.get(frozenset([axis]), axis.extent)) < axis.extent:
@@ -121,7 +121,7 @@ def _with_guard_on_factors(formula: Formula, arrays: Mapping[Buffer, Array]) -> 
     reduce = formula.reduction
     if (
         not reduce
-        or reduce.attr.reducer is not reducers.SUM
+        or reduce.reducer is not reducers.SUM
         or (term := reduce.args[0]).op is not Op.SELECT
     ):
         return formula
@@ -145,9 +145,9 @@ def _with_guard_on_factors(formula: Formula, arrays: Mapping[Buffer, Array]) -> 
 
 def summed_product(reduce: Expr | None) -> Expr | None:
     """The term of a sum of products, which can be summed without being written out."""
-    if reduce and reduce.attr.reducer is reducers.SUM and reduce.args[0].op is Op.MUL:
+    if reduce and reduce.reducer is reducers.SUM and reduce.args[0].op is Op.MUL:
         term = reduce.args[0]
-        if term.variables >= set(reduce.attr.axes) and len(term.variables) < _EINSUM_LABELS:
+        if term.variables >= set(reduce.axes) and len(term.variables) < _EINSUM_LABELS:
             return term
     return None
 
@@ -177,11 +177,11 @@ class Grid:
         if expr.op is Op.REDUCE:
             return self._reduce(expr)
         if expr.op is Op.LOAD:
-            return self.load(expr, self._arrays[expr.attr])
+            return self.load(expr, self._arrays[expr.buffer])
         operands = [self.value(arg) for arg in expr.args]
         if expr.op is Op.CONST:
-            return np.full(self._unit, expr.attr, expr.dtype)
-        value = meaning.compute(expr.op, expr.dtype, expr.attr, *operands)
+            return np.full(self._unit, expr.value, expr.dtype)
+        value = meaning.compute(expr.op, expr.dtype, expr.attribute, *operands)
         is_approximate = expr.op is Op.CALL and expr.dtype.kind == "f"
         return self._nudged(expr, value, lambda: 0, FUNCTION_EPSILONS) if is_approximate else value
 
@@ -205,18 +205,18 @@ class Grid:
 
     def axes_of(self, reduce: Expr) -> tuple[int, ...]:
         """The array axes that a reduction runs along."""
-        return tuple(self._axes[var] for var in reduce.attr.axes)
+        return tuple(self._axes[var] for var in reduce.axes)
 
     def spread(self, expr: Expr, variables: frozenset[Var]) -> Array:
         return np.broadcast_to(self.value(expr), self.shape(variables))
 
     def _reduce(self, expr: Expr) -> Any:
-        reducer, term = expr.attr.reducer, expr.args[0]
+        reducer, term = expr.reducer, expr.args[0]
         axes = self.axes_of(expr)
         is_float = term.dtype.kind == "f"
         if product := summed_product(expr):
             factors = [self.spread(factor, factor.variables) for factor in product.args]
-            steps = math.prod(var.extent for var in expr.attr.axes)
+            steps = math.prod(var.extent for var in expr.axes)
             largest = math.prod(max(map(abs, factor.range)) for factor in product.args)
             if is_float or steps * largest < _EXACT_IN_FLOAT64:  # BLAS is far faster on floats
                 factors = [factor.astype(F64) for factor in factors]
@@ -226,13 +226,13 @@ class Grid:
             return self._nudged(
                 expr, total, lambda: self.contract(expr, product, [f * f for f in factors])
             )
-        terms = self.spread(term, expr.variables.union(expr.attr.axes))
+        terms = self.spread(term, expr.variables.union(expr.axes))
         wide = F64 if is_float else term.dtype
         total = _FOLDS[reducer].reduce(terms, axes, wide, keepdims=True)
-        if expr.attr.member:
+        if expr.member:
             best = (terms == total) | (terms != terms)
             (_, nowhere) = reducer.identity(expr.args)
-            return np.where(best, self.value(expr.args[1]), nowhere.attr).min(axes, keepdims=True)
+            return np.where(best, self.value(expr.args[1]), nowhere.value).min(axes, keepdims=True)
         if is_float and reducer is reducers.SUM:
             return self._nudged(
                 expr, total, lambda: np.square(terms, dtype=F64).sum(axes, keepdims=True)

@@ -89,7 +89,7 @@ def operate(expr: Expr, value: Array, operands: Sequence[Intervals]) -> Interval
 def _propagated(expr: Expr, value: Array, operands: Sequence[Intervals]) -> Intervals:
     if expr.op is Op.SELECT:
         return _at_corners(expr, operands)
-    function = expr.attr if expr.op is Op.CALL else expr.op
+    function = expr.function if expr.op is Op.CALL else expr.op
     dtype = expr.args[0].dtype
     may_wrap = dtype.kind in "iu" and not _keeps_integers_in_order(expr)
     if function in _MONOTONE and not may_wrap:
@@ -125,7 +125,7 @@ def _keeps_integers_in_order(expr: Expr) -> bool:
 def _at_corners(expr: Expr, operands: Sequence[Intervals]) -> Intervals:
     ends = [[operand.low] if operand.is_exact else operand for operand in operands]
     corners = [
-        meaning.compute(expr.op, expr.dtype, expr.attr, *corner)
+        meaning.compute(expr.op, expr.dtype, expr.attribute, *corner)
         for corner in itertools.product(*ends)
     ]
     low = np.asarray(functools.reduce(np.minimum, corners))

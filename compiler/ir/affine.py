@@ -22,9 +22,9 @@ _AFFINE, _MOD, _serial = Op.AFFINE, Op.MOD, attrgetter("serial")
 def terms_of(expr: Expr) -> tuple[Terms, int]:
     """The multiple of each atom, and the constant."""
     if expr.op is Op.AFFINE:
-        return dict(zip(expr.args, expr.attr[0])), expr.attr[1]
+        return dict(zip(expr.args, expr.coefficients)), expr.offset
     if expr.op is Op.CONST:
-        return {}, expr.attr
+        return {}, expr.integer
     return {expr: 1}, 0
 
 
@@ -33,9 +33,8 @@ def linear(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
     terms: Terms = {}
     for expr, factor in parts:
         if expr.op is _AFFINE:
-            coefficients, constant = expr.attr
-            offset += constant * factor
-            for atom, coefficient in zip(expr.args, coefficients):
+            offset += expr.offset * factor
+            for atom, coefficient in zip(expr.args, expr.coefficients):
                 terms[atom] = terms.get(atom, 0) + coefficient * factor
         elif expr.range[0] == expr.range[1]:
             offset += expr.range[0] * factor
@@ -44,8 +43,8 @@ def linear(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
     for atom, coefficient in terms.items():
         if atom.op is _MOD and coefficient:
             # n * (x // n) + x % n is x, which undoes a reshape or a fused loop.
-            quotient = floordiv(atom.args[0], atom.attr)
-            if terms.get(quotient) == coefficient * atom.attr:
+            quotient = floordiv(atom.args[0], atom.divisor)
+            if terms.get(quotient) == coefficient * atom.divisor:
                 rest = [term for term in terms.items() if term[0] not in (atom, quotient)]
                 return linear([*rest, (atom.args[0], coefficient)], offset)
     atoms = [atom for atom, coefficient in terms.items() if coefficient]
@@ -63,7 +62,7 @@ def linear(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
 def plus(expr: Expr, offset: int) -> Expr:
     if expr.op is not Op.AFFINE:
         return linear([(expr, 1)], offset)
-    coefficients, constant = expr.attr
+    coefficients, constant = expr.coefficients, expr.offset
     if coefficients == (1,) and constant == -offset:
         return expr.args[0]
     return node(Op.AFFINE, I64, expr.args, (coefficients, _wrapped(constant + offset)))
@@ -72,8 +71,8 @@ def plus(expr: Expr, offset: int) -> Expr:
 def without_constant(expr: Expr) -> tuple[Expr, int]:
     """What varies, and the constant."""
     if expr.op is Op.AFFINE:
-        return plus(expr, -expr.attr[1]), expr.attr[1]
-    return (ZERO, expr.attr) if expr.op is Op.CONST else (expr, 0)
+        return plus(expr, -expr.offset), expr.offset
+    return (ZERO, expr.integer) if expr.op is Op.CONST else (expr, 0)
 
 
 def difference(a: Expr, b: Expr) -> Expr:
@@ -110,10 +109,10 @@ def floordiv(expr: Expr, divisor: int) -> Expr:
     if digits := _split_digits(rest, divisor):
         base, high, _ = digits
         quotient = floordiv(high, divisor // base)
-    elif rest.op is Op.FLOORDIV and rest.attr * divisor < _SAFE_MAGNITUDE:
-        quotient = floordiv(rest.args[0], rest.attr * divisor)
-    elif rest.op is Op.MOD and rest.attr % divisor == 0:
-        quotient = mod(floordiv(rest.args[0], divisor), rest.attr // divisor)
+    elif rest.op is Op.FLOORDIV and rest.divisor * divisor < _SAFE_MAGNITUDE:
+        quotient = floordiv(rest.args[0], rest.divisor * divisor)
+    elif rest.op is Op.MOD and rest.divisor % divisor == 0:
+        quotient = mod(floordiv(rest.args[0], divisor), rest.divisor // divisor)
     else:
         quotient = node(Op.FLOORDIV, I64, (rest,), divisor)
     return linear([(whole, 1), (quotient, 1)])
@@ -128,7 +127,7 @@ def mod(expr: Expr, divisor: int) -> Expr:
     if digits := _split_digits(rest, divisor):
         base, high, low = digits
         return linear([(mod(high, divisor // base), base), (low, 1)])
-    if rest.op is Op.MOD and rest.attr % divisor == 0:
+    if rest.op is Op.MOD and rest.divisor % divisor == 0:
         return mod(rest.args[0], divisor)
     return node(Op.MOD, I64, (rest,), divisor)
 
@@ -149,17 +148,22 @@ def below(expr: Expr, limit: int) -> Expr:
         ):
             # rest + a // d < limit is rest * d + a < limit * d, which a loop can be cut at.
             scaled = linear(
-                [(expr, atom.attr), (atom, -coefficient * atom.attr), (atom.args[0], coefficient)]
+                [
+                    (expr, atom.divisor),
+                    (atom, -coefficient * atom.divisor),
+                    (atom.args[0], coefficient),
+                ]
             )
             if is_bounded(expr) and is_bounded(scaled):
                 return below(
-                    scaled, limit * atom.attr if coefficient > 0 else (limit - 1) * atom.attr + 1
+                    scaled,
+                    limit * atom.divisor if coefficient > 0 else (limit - 1) * atom.divisor + 1,
                 )
         if atom.op is Op.LANE and abs(coefficient) == 1 and is_bounded(expr):
             # Where a vector is never on both sides of the limit, its first lane speaks for all.
             first = linear([(expr, 1), (atom, -coefficient)])
             multiples, rest = terms_of(plus(first, (coefficient < 0) - limit))
-            if first.lanes == 1 and math.gcd(*multiples.values(), rest) % atom.attr == 0:
+            if first.lanes == 1 and math.gcd(*multiples.values(), rest) % atom.lanes == 0:
                 return below(first, limit)
     scale = math.gcd(*terms.values())
     left = linear((atom, coefficient // scale) for atom, coefficient in terms.items())
@@ -173,7 +177,7 @@ def as_limit(condition: Expr) -> tuple[Expr, int] | None:
     if condition.op is Op.LT and condition.args[0].dtype == I64:
         left, right = condition.args
         if right.op is Op.CONST and is_bounded(left):
-            return left, right.attr
+            return left, right.integer
     return None
 
 
@@ -210,7 +214,7 @@ def _divide_terms(expr: Expr, divisor: int) -> tuple[Expr, Expr]:
 def _split_digits(expr: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
     """A `base` that divides the divisor, with `expr == base * high + low` and 0 <= low < base."""
     if expr.op is Op.AFFINE and is_bounded(expr):
-        for base in sorted({math.gcd(c, divisor) for c in expr.attr[0]} - {1}, reverse=True):
+        for base in sorted({math.gcd(c, divisor) for c in expr.coefficients} - {1}, reverse=True):
             high, low = _divide_terms(expr, base)
             if low.range[0] >= 0 and low.range[1] < base:
                 return base, high, low

@@ -37,7 +37,7 @@ def make(op: Op, dtype: DType, args: tuple[Expr, ...], attr: Any = None) -> Expr
     if op is Op.LOAD:
         return node(op, dtype, args, attr)
     if op in meaning.FOLDABLE and args[0].op is Op.CONST and all(x.op is Op.CONST for x in args):
-        operands = (np.array(arg.attr, arg.dtype) for arg in args)
+        operands = (np.array(arg.value, arg.dtype) for arg in args)
         value = meaning.compute(op, dtype, attr, *operands).item()
         if value == value or op is not Op.BITCAST:  # a constant cannot hold a NaN's payload
             return const(value, dtype)
@@ -70,7 +70,7 @@ def bitcast(value: Expr, dtype: DType) -> Expr:
 
 def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
     doubtful = loads(*(branch for branch in (then, otherwise) if not branch.is_safe))
-    guarded = {e for e in doubtful if not e.attr.holds(e.args)}
+    guarded = {e for e in doubtful if not e.buffer.holds(e.args)}
     is_lazy = guarded and not guarded.issubset(certain_loads(condition))
     return make(Op.SELECT, then.dtype, (condition, then, otherwise), LAZY if is_lazy else None)
 
@@ -100,7 +100,7 @@ def conjuncts(condition: Expr) -> list[Expr]:
 
 
 def rebuild(expr: Expr, args: tuple[Expr, ...]) -> Expr:
-    return expr if args == expr.args else make(expr.op, expr.dtype, args, expr.attr)
+    return expr if args == expr.args else make(expr.op, expr.dtype, args, expr.attribute)
 
 
 def rewriter(
@@ -145,7 +145,7 @@ def load_rewriter(
 ) -> Callable[[Expr], Expr]:
     """A function that swaps each load for `change(buffer, indices)`, unless that is None."""
     return rewriter(
-        lambda expr: (expr.op is Op.LOAD and change(expr.attr, expr.args)) or expr,
+        lambda expr: (expr.op is Op.LOAD and change(expr.buffer, expr.args)) or expr,
         lambda expr: bool(expr.buffers),
     )
 
@@ -167,7 +167,7 @@ _swapped = recursive(_swap)
 
 
 def _is(expr: Expr, value: int) -> bool:
-    return expr.op is Op.CONST and expr.dtype.kind != "f" and expr.attr == value
+    return expr.op is Op.CONST and expr.dtype.kind != "f" and expr.value == value
 
 
 def _add(dtype: DType, _: None, a: Expr, b: Expr) -> Expr | None:
@@ -178,7 +178,7 @@ def _add(dtype: DType, _: None, a: Expr, b: Expr) -> Expr | None:
 
 def _multiply(dtype: DType, _: None, a: Expr, b: Expr) -> Expr | None:
     if dtype == I64 and Op.CONST in (a.op, b.op):
-        return affine.linear([(a, b.attr) if b.op is Op.CONST else (b, a.attr)])
+        return affine.linear([(a, b.integer) if b.op is Op.CONST else (b, a.integer)])
     return None
 
 

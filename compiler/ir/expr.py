@@ -13,29 +13,39 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tunewright.compiler.caching import cached_property
 from tunewright.compiler.ir.dtypes import BOOL, I64, INTEGER_RANGES, DType, Number, wrap
 from tunewright.compiler.ir.recursion import SHALLOW, allow_depth
 
+if TYPE_CHECKING:
+    from tunewright.compiler.ir.reducers import Reducer
+
 Range = tuple[int, int]  # both ends included
 
-LAZY = "lazy"  # a selection whose condition keeps a branch's reads in bounds
-RARE = "rare"  # a selection whose first branch is costly and seldom taken
+
+class SelectMode(StrEnum):
+    """Why a selection may not simply work out both of its branches."""
+
+    LAZY = auto()  # its condition keeps a branch's reads in bounds
+    RARE = auto()  # its first branch is costly and seldom taken
+
+
+LAZY, RARE = SelectMode.LAZY, SelectMode.RARE
 
 
 class Op(StrEnum):
     """Every operation is total: none traps, whatever its operands hold."""
 
-    CONST = auto()  # attr: the value
+    CONST = auto()
     VAR = auto()
-    LANE = auto()  # the vector 0, 1, ..., attr - 1
-    LOAD = auto()  # attr: the buffer; args: the indices
-    MASKED_LOAD = auto()  # attr: the buffer; args: the offset and the mask
-    AFFINE = auto()  # attr: (coefficients, offset); args: what they multiply
-    FLOORDIV = auto()  # attr: a positive divisor
-    MOD = auto()  # attr: a positive divisor
+    LANE = auto()  # the vector 0, 1, ..., lanes - 1
+    LOAD = auto()  # args: the indices
+    MASKED_LOAD = auto()  # args: the offset and the mask
+    AFFINE = auto()  # the offset, plus each argument times its coefficient
+    FLOORDIV = auto()  # by a constant
+    MOD = auto()  # by a constant
     ADD = auto()
     SUB = auto()
     MUL = auto()
@@ -61,16 +71,16 @@ class Op(StrEnum):
     LE = auto()
     EQ = auto()
     NE = auto()
-    CALL = auto()  # attr: the name of an elementary function, such as "exp"
-    DOT = auto()  # the dot product of the attr-bit signed parts of two int32 words
-    SELECT = auto()  # attr: None if both branches may be worked out, LAZY or RARE
+    CALL = auto()  # of an elementary function
+    DOT = auto()  # the dot product of the signed parts of two int32 words
+    SELECT = auto()
     CAST = auto()
     BITCAST = auto()
-    SHUFFLE = auto()  # attr: which lanes of the joined args to take
+    SHUFFLE = auto()  # some lanes of the joined arguments
     LANE_BITS = auto()  # a uint64 whose bit n is lane n of a condition
     LOWEST_BIT = auto()  # the position of the lowest bit that is set
-    EXCHANGE = auto()  # the value of the GPU thread whose lane in the warp is ours ^ attr
-    REDUCE = auto()  # attr: a Reduction; args: the terms
+    EXCHANGE = auto()  # the value of the GPU thread whose lane in the warp is ours ^ distance
+    REDUCE = auto()  # args: the terms
     FOLD = auto()  # a REDUCE that no schedule sees: plain loops, where it stands
 
 
@@ -99,9 +109,10 @@ class Buffer:
         return True
 
 
-_PARTICULAR = frozenset(
-    {Op.LOAD, Op.MASKED_LOAD, Op.REDUCE, Op.FOLD, Op.LANE, Op.SHUFFLE, Op.LANE_BITS}
-)
+_ONLY_FIELD = {
+    Op.VAR: "extent", Op.LANE: "lanes", Op.FLOORDIV: "divisor", Op.MOD: "divisor",
+    Op.CALL: "function", Op.DOT: "bits", Op.EXCHANGE: "distance",
+}  # fmt: skip
 _NONE: frozenset[Any] = frozenset()
 _serials = itertools.count()
 
@@ -109,16 +120,52 @@ _serials = itertools.count()
 class Expr:
     """A value of one or more lanes. Operands of one lane are broadcast."""
 
+    lanes: int
+    # Each of these exists only on the operations that are named beside it.
+    value: Number  # CONST
+    integer: int  # CONST of an integer or a boolean
+    buffer: Buffer  # LOAD, MASKED_LOAD
+    coefficients: tuple[int, ...]  # AFFINE
+    offset: int  # AFFINE
+    divisor: int  # FLOORDIV, MOD: positive
+    function: str  # CALL: a name such as "exp"
+    bits: int  # DOT: of each part
+    picks: tuple[int, ...]  # SHUFFLE
+    distance: int  # EXCHANGE
+    reducer: "Reducer"  # REDUCE, FOLD
+    axes: tuple["Var", ...]  # REDUCE, FOLD
+    member: int  # REDUCE, FOLD: which of the reducer's results it stands for
+
     __slots__ = (
-        "__weakref__", "args", "attr", "buffers", "depth", "dtype", "is_safe", "lanes", "op",
-        "range", "serial", "variables",
+        "__weakref__", "args", "attribute", "axes", "bits", "buffer", "buffers", "coefficients",
+        "depth", "distance", "divisor", "dtype", "function", "integer", "is_safe", "lanes",
+        "member", "mode", "offset", "op", "picks", "range", "reducer", "serial", "value",
+        "variables",
     )  # fmt: skip
 
-    def __init__(self, op: Op, dtype: DType, args: tuple["Expr", ...], attr: Any) -> None:
-        lanes, depth, is_safe = 1, 0, True
+    def __init__(self, op: Op, dtype: DType, args: tuple["Expr", ...], attribute: object) -> None:
+        self.op = op
+        self.dtype = dtype
+        self.args = args
+        self.attribute = attribute  # the fields above as one value, for code that copies any node
+        self.mode: SelectMode | None = None
+        self.serial = next(_serials)
+        self._inherit()
+        if attribute is not None:
+            self._unpack(attribute)
+        elif op is Op.LANE_BITS:
+            self.lanes = 1
+        self.range: Range = (0, 0)  # of integers and booleans only
+        if dtype.kind != "f":
+            self.range = derive_range(self, [arg.range for arg in args])
+
+    def _inherit(self) -> None:
+        lanes = 1
+        depth = 0
+        is_safe = True
         variables: frozenset[Var] = _NONE
         buffers: frozenset[Buffer] = _NONE
-        for arg in args:
+        for arg in self.args:
             if arg.depth >= depth:
                 depth = arg.depth + 1
             if arg.lanes > 1:
@@ -128,29 +175,41 @@ class Expr:
             if arg.buffers:
                 buffers = buffers | arg.buffers if buffers else arg.buffers
                 is_safe &= arg.is_safe
-        if op in _PARTICULAR:
-            if op is Op.LOAD or op is Op.MASKED_LOAD:
-                buffers |= {attr}
-                is_safe &= op is Op.LOAD and attr.holds(args)
-            elif op is Op.REDUCE or op is Op.FOLD:
-                variables -= set(attr.axes)
-            else:
-                lanes = attr if op is Op.LANE else len(attr) if op is Op.SHUFFLE else 1
         if depth > SHALLOW:
             allow_depth(depth)
-        self.op, self.dtype, self.args, self.attr = op, dtype, args, attr
-        self.serial = next(_serials)
-        self.lanes: int = lanes
+        self.lanes = lanes
         self.depth: int = depth
         self.variables: frozenset[Var] = variables  # the free ones
         self.buffers: frozenset[Buffer] = buffers
         self.is_safe: bool = is_safe  # whether all its reads are in bounds, wherever it stands
-        self.range: Range = (0, 0)  # of integers and booleans only
-        if dtype.kind != "f":
-            self.range = derive_range(self, [arg.range for arg in args])
+
+    def _unpack(self, attribute: Any) -> None:
+        op = self.op
+        if op is Op.AFFINE:
+            self.coefficients, self.offset = attribute
+        elif op is Op.LOAD or op is Op.MASKED_LOAD:
+            self.buffer = attribute
+            self.buffers |= {attribute}
+            self.is_safe &= op is Op.LOAD and self.buffer.holds(self.args)
+        elif op is Op.CONST:
+            self.value = attribute
+            if self.dtype.kind != "f":
+                self.integer = attribute
+        elif op is Op.REDUCE or op is Op.FOLD:
+            self.reducer = attribute.reducer
+            self.axes = attribute.axes
+            self.member = attribute.member
+            self.variables -= set(self.axes)
+        elif op is Op.SHUFFLE:
+            self.picks = attribute
+            self.lanes = len(attribute)
+        elif op is Op.SELECT:
+            self.mode = SelectMode(attribute)
+        else:
+            setattr(self, _ONLY_FIELD[op], attribute)
 
     def __repr__(self) -> str:
-        return f"<{self.op} {self.dtype} {self.attr!r} {self.args}>"
+        return f"<{self.op} {self.dtype} {self.attribute!r} {self.args}>"
 
 
 class Var(Expr):
@@ -175,13 +234,13 @@ os.register_at_fork(
 )
 
 
-def node(op: Op, dtype: DType, args: tuple[Expr, ...] = (), attr: Any = None) -> Expr:
+def node(op: Op, dtype: DType, args: tuple[Expr, ...] = (), attribute: Any = None) -> Expr:
     """The node exactly as given."""
     # As keys, 0.0 would equal -0.0, and NaN would not equal itself.
-    key = (op, dtype, args, attr.hex() if type(attr) is float else attr)
+    key = (op, dtype, args, attribute.hex() if type(attribute) is float else attribute)
     found = _interned.get(key)
     if found is None:
-        made = Expr(op, dtype, args, attr)
+        made = Expr(op, dtype, args, attribute)
         with _interning:
             found = _interned.setdefault(key, made)
     return found
@@ -231,7 +290,7 @@ def certain_loads(*roots: Expr) -> list[Expr]:
         seen.add(expr)
         if expr.op is Op.LOAD:
             found.append(expr)
-        pending.extend(expr.args[:1] if expr.attr == LAZY else reversed(expr.args))
+        pending.extend(expr.args[:1] if expr.mode is LAZY else reversed(expr.args))
     return found
 
 
@@ -245,9 +304,8 @@ def derive_range(expr: Expr, operands: Sequence[Range]) -> Range:
 
 
 def _affine_range(expr: Expr, *operands: Range) -> Range:
-    coefficients, low = expr.attr
-    high = low
-    for coefficient, (least, most) in zip(coefficients, operands):
+    low = high = expr.offset
+    for coefficient, (least, most) in zip(expr.coefficients, operands):
         low += coefficient * (least if coefficient > 0 else most)
         high += coefficient * (most if coefficient > 0 else least)
     return low, high
@@ -264,12 +322,12 @@ def _masked_range(_: Expr, a: Range, b: Range) -> Range | None:
 
 
 _RANGE_RULES: dict[Op, Callable[..., Range | None]] = {
-    Op.CONST: lambda e: (e.attr, e.attr),
-    Op.VAR: lambda e: (0, max(e.attr - 1, 0)),
-    Op.LANE: lambda e: (0, e.attr - 1),
+    Op.CONST: lambda e: (e.integer, e.integer),
+    Op.VAR: lambda e: (0, max(e.extent - 1, 0)),
+    Op.LANE: lambda e: (0, e.lanes - 1),
     Op.AFFINE: _affine_range,
-    Op.FLOORDIV: lambda e, a: (a[0] // e.attr, a[1] // e.attr),
-    Op.MOD: lambda e, a: (0, e.attr - 1),
+    Op.FLOORDIV: lambda e, a: (a[0] // e.divisor, a[1] // e.divisor),
+    Op.MOD: lambda e, a: (0, e.divisor - 1),
     Op.ADD: lambda e, a, b: (a[0] + b[0], a[1] + b[1]),
     Op.SUB: lambda e, a, b: (a[0] - b[1], a[1] - b[0]),
     Op.MUL: _product_range,

@@ -35,7 +35,7 @@ def stride_of(offset: Expr) -> int | None:
     """The distance from each lane to the next, if it is one constant."""
     if offset.lanes == 1:
         return 0
-    terms = zip(offset.args, offset.attr[0]) if offset.op is Op.AFFINE else [(offset, 1)]
+    terms = zip(offset.args, offset.coefficients) if offset.op is Op.AFFINE else [(offset, 1)]
     (atom, factor), *others = (term for term in terms if term[0].lanes > 1)
     return int(factor) if atom.op is Op.LANE and not others else None
 
@@ -51,5 +51,5 @@ def _operate(expr: Expr, operands: list[Array]) -> Array:
         return np.arange(expr.lanes)
     if expr.op is Op.SHUFFLE:
         joined: Array = np.concatenate([np.atleast_1d(x) for x in np.broadcast_arrays(*operands)])
-        return joined[list(expr.attr)]
-    return meaning.compute(expr.op, expr.dtype, expr.attr, *operands)
+        return joined[list(expr.picks)]
+    return meaning.compute(expr.op, expr.dtype, expr.attribute, *operands)

@@ -110,7 +110,7 @@ def store(buffer: Buffer, indices: Iterable[Expr], value: Expr) -> Assign:
 
 def assign(places: Iterable[Expr], values: Iterable[Expr]) -> Assign:
     """Each place is written as the load that would read it."""
-    return Assign(tuple(Store(place.attr, place.args, v) for place, v in zip(places, values)))
+    return Assign(tuple(Store(place.buffer, place.args, v) for place, v in zip(places, values)))
 
 
 def block(statements: Iterable[Stmt]) -> Stmt:

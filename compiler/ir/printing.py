@@ -78,21 +78,24 @@ def _format(expr: Expr) -> tuple[str, int]:
         return f"{left} {symbol} {format_expr(expr.args[1], precedence + 1)}", precedence
     match expr.op:
         case Op.CONST:
-            return str(expr.dtype.type(expr.attr)), _ATOM
+            return str(expr.dtype.type(expr.value)), _ATOM
         case Op.AFFINE:
             return _format_affine(expr), _SUM
         case Op.FLOORDIV | Op.MOD:
             symbol = "%" if expr.op is Op.MOD else "//"
-            return f"{format_expr(expr.args[0], _PRODUCT)} {symbol} {expr.attr}", _PRODUCT
+            return f"{format_expr(expr.args[0], _PRODUCT)} {symbol} {expr.divisor}", _PRODUCT
         case Op.LOAD:
-            return format_access(expr.attr, expr.args), _ATOM
+            return format_access(expr.buffer, expr.args), _ATOM
         case Op.MASKED_LOAD:
-            return f"{expr.attr.name}[{_listed(expr.args[:1])} if {_listed(expr.args[1:])}]", _ATOM
+            return (
+                f"{expr.buffer.name}[{_listed(expr.args[:1])} if {_listed(expr.args[1:])}]",
+                _ATOM,
+            )
         case Op.REDUCE | Op.FOLD:
-            loops = " ".join(f"for {axis.name} in range({axis.extent})" for axis in expr.attr.axes)
-            return f"{expr.attr.reducer.name}({_listed(expr.args)} {loops})", _ATOM
-    names = {Op.SELECT: "where", Op.CAST: SHORT_NAMES[expr.dtype], Op.CALL: expr.attr}
-    details = [] if expr.attr is None or expr.op in names else [str(expr.attr)]
+            loops = " ".join(f"for {axis.name} in range({axis.extent})" for axis in expr.axes)
+            return f"{expr.reducer.name}({_listed(expr.args)} {loops})", _ATOM
+    names = {Op.SELECT: "where", Op.CAST: SHORT_NAMES[expr.dtype], Op.CALL: expr.attribute}
+    details = [] if expr.attribute is None or expr.op in names else [str(expr.attribute)]
     arguments = ", ".join([*map(format_expr, expr.args), *details])
     return f"{names.get(expr.op, expr.op)}({arguments})", _ATOM
 

@@ -59,9 +59,9 @@ def reduce_over(reducer: Reducer, terms: Values, axes: Sequence[Var], member: in
 
 def with_axes(reduce: Expr, axes: Sequence[Var]) -> Expr:
     """The same reduction, running over other variables."""
-    renamed = dict(zip(reduce.attr.axes, axes))
+    renamed = dict(zip(reduce.axes, axes))
     terms = tuple(substitute(term, renamed) for term in reduce.args)
-    return reduce_over(reduce.attr.reducer, terms, axes, reduce.attr.member)
+    return reduce_over(reduce.reducer, terms, axes, reduce.member)
 
 
 def _pairwise(op: Op, a: Values, b: Values) -> Values:

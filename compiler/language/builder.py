@@ -69,7 +69,7 @@ class LoopBuilder:
     def assign(self, *pairs: tuple[Scalar, Operand]) -> None:
         """Write cells or elements. All the values are worked out before any is written."""
         stores = (
-            Store(at.expr.attr, at.expr.args, converted(as_value(v), at.dtype)) for at, v in pairs
+            Store(at.expr.buffer, at.expr.args, converted(as_value(v), at.dtype)) for at, v in pairs
         )
         self._open.append(Assign(tuple(stores)))
 

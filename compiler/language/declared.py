@@ -65,7 +65,7 @@ def _with_one_reduction(name: str, body: Expr) -> Expr:
         free = sorted(reduce.variables, key=lambda var: var.serial)
         axes = fresh_axes(free)
         inner = build.substitute(reduce, dict(zip(free, axes)))
-        return build.load(declare(f"{name}_{reduce.attr.reducer.name}", axes, inner), free)
+        return build.load(declare(f"{name}_{reduce.reducer.name}", axes, inner), free)
 
     body = _guard_reductions(body, (), {})
     kept, *others = _outermost_reductions(body)
@@ -92,9 +92,9 @@ def _guard_reductions(
             paths[position] += tuple(p for p in parts if not _outermost_reductions(p))
     args = tuple(_guard_reductions(arg, arg_path, done) for arg, arg_path in zip(expr.args, paths))
     if expr.op is Op.REDUCE:
-        reducer, guard = expr.attr.reducer, build.all_of(path)
+        reducer, guard = expr.reducer, build.all_of(path)
         terms = tuple(build.select(guard, *pair) for pair in zip(args, reducer.identity(args)))
-        done[expr, path] = reduce_over(reducer, terms, expr.attr.axes, expr.attr.member)
+        done[expr, path] = reduce_over(reducer, terms, expr.axes, expr.member)
     else:
         done[expr, path] = build.rebuild(expr, args)
     return done[expr, path]

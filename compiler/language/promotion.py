@@ -16,10 +16,10 @@ from tunewright.compiler.ir.dtypes import (
 )
 from tunewright.compiler.ir.expr import Expr, const
 
-Value: TypeAlias = Expr | Number
+ExprOrNumber: TypeAlias = Expr | Number
 
 
-def converted(value: Value, dtype: DType) -> Expr:
+def converted(value: ExprOrNumber, dtype: DType) -> Expr:
     """The value in the dtype. A Python integer must fit it."""
     if isinstance(value, Expr):
         return cast(value, dtype)
@@ -34,17 +34,17 @@ def converted(value: Value, dtype: DType) -> Expr:
     return const(value, dtype)
 
 
-def common_dtype(*values: Value) -> DType:
+def common_dtype(*values: ExprOrNumber) -> DType:
     return as_dtype(np.result_type(*(v.dtype if isinstance(v, Expr) else v for v in values)))
 
 
-def common(*values: Value) -> tuple[Expr, ...]:
+def common(*values: ExprOrNumber) -> tuple[Expr, ...]:
     """The values in the one dtype that holds them all."""
     dtype = common_dtype(*values)
     return tuple(converted(value, dtype) for value in values)
 
 
-def operands_for(ufunc: np.ufunc, *values: Value) -> tuple[Expr, ...]:
+def operands_for(ufunc: np.ufunc, *values: ExprOrNumber) -> tuple[Expr, ...]:
     """The values in the dtypes in which NumPy would compute the function."""
     if not any(isinstance(value, Expr) for value in values):
         values = common(*values)

@@ -9,7 +9,7 @@ from tunewright.compiler.ir import affine
 from tunewright.compiler.ir.build import apply, call, cast, select
 from tunewright.compiler.ir.dtypes import BOOL, F16, F32, I64, INTEGER_RANGES
 from tunewright.compiler.ir.expr import Expr, Op, const
-from tunewright.compiler.language.promotion import Value, common, converted, operands_for
+from tunewright.compiler.language.promotion import ExprOrNumber, common, converted, operands_for
 
 
 def _primitive(ufunc: np.ufunc, op: Op) -> Callable[..., Expr]:
@@ -32,12 +32,12 @@ left_shift = _primitive(np.left_shift, Op.SHL)
 right_shift = _primitive(np.right_shift, Op.SHR)
 
 
-def absolute(x: Value) -> Expr:
+def absolute(x: ExprOrNumber) -> Expr:
     (x,) = common(x)
     return x if x.dtype.kind in "bu" else apply(Op.ABS, x)
 
 
-def bitwise_not(x: Value) -> Expr:
+def bitwise_not(x: ExprOrNumber) -> Expr:
     (x,) = operands_for(np.invert, x)
     return apply(Op.XOR, x, const(-1, x.dtype))
 
@@ -56,25 +56,25 @@ sigmoid = _elementary(np.exp, "sigmoid")
 atan2 = _elementary(np.arctan2, "atan2")
 
 
-def power(base: Value, exponent: Value) -> Expr:
+def power(base: ExprOrNumber, exponent: ExprOrNumber) -> Expr:
     base, exponent = operands_for(np.power, base, exponent)
-    if exponent.op is Op.CONST and exponent.attr == 2:
+    if exponent.op is Op.CONST and exponent.value == 2:
         return multiply(base, base)
     return call("pow", base, exponent)
 
 
-def truth(x: Value) -> Expr:
+def truth(x: ExprOrNumber) -> Expr:
     return converted(x, BOOL)
 
 
-def where(condition: Value, then: Value, otherwise: Value) -> Expr:
+def where(condition: ExprOrNumber, then: ExprOrNumber, otherwise: ExprOrNumber) -> Expr:
     return select(truth(condition), *common(then, otherwise))
 
 
-def floor_mod(a: Value, b: Value) -> Expr:
+def floor_mod(a: ExprOrNumber, b: ExprOrNumber) -> Expr:
     a, b = operands_for(np.mod, a, b)
     if _is_index_divisor(b):
-        return affine.mod(a, b.attr)
+        return affine.mod(a, b.integer)
     if a.dtype == F16:
         return cast(floor_mod(cast(a, F32), b), F16)
     remainder = mod(a, b)
@@ -84,10 +84,10 @@ def floor_mod(a: Value, b: Value) -> Expr:
     return result
 
 
-def floor_divide(a: Value, b: Value) -> Expr:
+def floor_divide(a: ExprOrNumber, b: ExprOrNumber) -> Expr:
     a, b = operands_for(np.floor_divide, a, b)
     if _is_index_divisor(b):
-        return affine.floordiv(a, b.attr)
+        return affine.floordiv(a, b.integer)
     if a.dtype == F16:
         return cast(floor_divide(cast(a, F32), b), F16)
     remainder, quotient = mod(a, b), apply(Op.DIV, a, b)
@@ -102,31 +102,33 @@ def floor_divide(a: Value, b: Value) -> Expr:
     return select(equal(b, 0), quotient, signed)
 
 
-def less(a: Value, b: Value) -> Expr:
+def less(a: ExprOrNumber, b: ExprOrNumber) -> Expr:
     return _compare(Op.LT, operator.lt, a, b)
 
 
-def less_equal(a: Value, b: Value) -> Expr:
+def less_equal(a: ExprOrNumber, b: ExprOrNumber) -> Expr:
     return _compare(Op.LE, operator.le, a, b)
 
 
-def greater(a: Value, b: Value) -> Expr:
+def greater(a: ExprOrNumber, b: ExprOrNumber) -> Expr:
     return less(b, a)
 
 
-def greater_equal(a: Value, b: Value) -> Expr:
+def greater_equal(a: ExprOrNumber, b: ExprOrNumber) -> Expr:
     return less_equal(b, a)
 
 
-def equal(a: Value, b: Value) -> Expr:
+def equal(a: ExprOrNumber, b: ExprOrNumber) -> Expr:
     return _compare(Op.EQ, operator.eq, a, b)
 
 
-def not_equal(a: Value, b: Value) -> Expr:
+def not_equal(a: ExprOrNumber, b: ExprOrNumber) -> Expr:
     return _compare(Op.NE, operator.ne, a, b)
 
 
-def _compare(op: Op, on_numbers: Callable[[int, int], bool], a: Value, b: Value) -> Expr:
+def _compare(
+    op: Op, on_numbers: Callable[[int, int], bool], a: ExprOrNumber, b: ExprOrNumber
+) -> Expr:
     """Integers compare by value, even where no dtype holds both."""
     if isinstance(b, int) and _is_out_of_range(b, a):
         return const(on_numbers(0, b), BOOL)
@@ -141,7 +143,7 @@ def _compare(op: Op, on_numbers: Callable[[int, int], bool], a: Value, b: Value)
     return select(less(signed, 0), const(if_negative, BOOL), otherwise)
 
 
-def _is_out_of_range(number: int, other: Value) -> bool:
+def _is_out_of_range(number: int, other: ExprOrNumber) -> bool:
     if not isinstance(other, Expr) or other.dtype.kind not in "iu":
         return False
     low, high = INTEGER_RANGES[other.dtype]
@@ -149,7 +151,7 @@ def _is_out_of_range(number: int, other: Value) -> bool:
 
 
 def _is_index_divisor(divisor: Expr) -> bool:
-    return divisor.dtype == I64 and divisor.op is Op.CONST and divisor.attr > 0
+    return divisor.dtype == I64 and divisor.op is Op.CONST and divisor.integer > 0
 
 
 def _on_other_side(remainder: Expr, divisor: Expr) -> Expr:

@@ -14,7 +14,7 @@ from tunewright.compiler.ir.expr import ZERO, Buffer, Expr, Var, const
 from tunewright.compiler.ir.printing import format_expr
 from tunewright.compiler.language import semantics
 from tunewright.compiler.language.declared import Declared, ShapeLike, as_shape, declare
-from tunewright.compiler.language.promotion import Value, common, converted
+from tunewright.compiler.language.promotion import ExprOrNumber, common, converted
 
 Operand: TypeAlias = Union["Tensor", "Scalar", Number, np.generic]
 Method: TypeAlias = Callable[..., Any]
@@ -170,7 +170,7 @@ def broadcast_at(tensor: Tensor, index: Sequence[Scalar]) -> Scalar:
     return tensor[[0 if extent == 1 else i for i, extent in zip(own, tensor.shape)]]
 
 
-def as_value(operand: object) -> Value:
+def as_value(operand: object) -> ExprOrNumber:
     match operand:
         case Scalar():
             return operand.expr

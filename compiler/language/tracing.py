@@ -80,7 +80,7 @@ def moved(definition: Definition, buffers: Mapping[Buffer, Buffer]) -> Definitio
         return Routine(outputs, axes, body, pattern)
     formula = Formula(outputs[0], axes, change(definition.body))
     if reduce := formula.reduction:
-        distinct = with_axes(reduce, fresh_axes(reduce.attr.axes, (axis.name for axis in axes)))
+        distinct = with_axes(reduce, fresh_axes(reduce.axes, (axis.name for axis in axes)))
         return formula.rewritten(lambda body: build.replace(body, {reduce: distinct}))
     return formula
 

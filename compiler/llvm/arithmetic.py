@@ -118,7 +118,7 @@ def _extreme(code: Function, expr: Expr, a: Value, b: Value) -> Value:
     if expr.args[0].op is Op.CONST:
         a, b, rival = b, a, expr.args[0]
     better = code.select(code.compare("fcmp ogt" if expr.op is Op.MAX else "fcmp olt", b, a), b, a)
-    if rival.op is Op.CONST and rival.attr == rival.attr:
+    if rival.op is Op.CONST and rival.value == rival.value:
         return better
     return code.select(code.compare("fcmp uno", b, b), b, better)
 
@@ -144,7 +144,7 @@ def _divide(code: Function, expr: Expr, a: Value, b: Value) -> Value:
         )
     zero, one = constant(0, dtype, lanes), constant(1, dtype, lanes)
     instruction = ("s" if dtype.kind == "i" else "u") + ("div" if expr.op is Op.DIV else "rem")
-    if divisor.op is Op.CONST and divisor.attr not in (0, -1):
+    if divisor.op is Op.CONST and divisor.value not in (0, -1):
         return code.binary(instruction, a, b)
     # Dividing by 0 or -1 may trap. The quotient is then a * b, and the remainder that of 1.
     traps = code.compare("icmp eq", b, zero)
@@ -167,7 +167,7 @@ def _exact_remainder(code: Function, expr: Expr, a: Value, b: Value) -> Value:
 
 
 def _call(code: Function, expr: Expr, *operands: Value) -> Value:
-    return _lane_by_lane(code, expr, expr.attr, *operands)
+    return _lane_by_lane(code, expr, expr.function, *operands)
 
 
 def _lane_by_lane(code: Function, expr: Expr, helper: str, *operands: Value) -> Value:
@@ -201,17 +201,17 @@ def _lane_bits(code: Function, expr: Expr, flags: Value) -> Value:
 def _dot(code: Function, expr: Expr, a: Value, b: Value) -> Value:
     def part(word: Value, shift: int) -> Value:
         top = code.binary("shl", word, constant(shift, I32, expr.lanes))
-        return code.binary("ashr", top, constant(32 - expr.attr, I32, expr.lanes))
+        return code.binary("ashr", top, constant(32 - expr.bits, I32, expr.lanes))
 
     total = constant(0, I32, expr.lanes)
-    for shift in range(0, 32, expr.attr):
+    for shift in range(0, 32, expr.bits):
         total = code.binary("add", total, code.binary("mul", part(a, shift), part(b, shift)))
     return total
 
 
 def divide_index(code: Function, expr: Expr, value: Value, dtype: DType = I64) -> Value:
     """FLOORDIV or MOD, in a dtype that holds the operand."""
-    divisor = constant(expr.attr, dtype, expr.lanes)
+    divisor = constant(expr.divisor, dtype, expr.lanes)
     if expr.args[0].range[0] >= 0:
         return code.binary("udiv" if expr.op is Op.FLOORDIV else "urem", value, divisor)
     remainder = code.binary("srem", value, divisor)

@@ -68,7 +68,7 @@ class Module:
 
 
 @dataclass
-class Passage:
+class InsertionPoint:
     """Lines that are being written, and the block that they have reached."""
 
     block: str
@@ -81,7 +81,7 @@ class Function:
     def __init__(self, module: Module) -> None:
         self.module = module
         self.entry: list[str] = []  # what must come before all else, such as allocas
-        self.passage = Passage("body", ["body:"])
+        self.insertion_point = InsertionPoint("body", ["body:"])
         self._count = 0
 
     def fresh(self, stem: str = "v") -> str:
@@ -89,11 +89,11 @@ class Function:
         return f"{stem}{self._count}"
 
     def do(self, instruction: str) -> None:
-        self.passage.lines.append(f"  {instruction}")
+        self.insertion_point.lines.append(f"  {instruction}")
 
     def let(self, type: str, instruction: str) -> Value:
         self._count += 1
-        self.passage.lines.append(f"  %v{self._count} = {instruction}")
+        self.insertion_point.lines.append(f"  %v{self._count} = {instruction}")
         return Value(type, f"%v{self._count}")
 
     def let_first(self, type: str, instruction: str) -> Value:
@@ -158,18 +158,18 @@ class Function:
         return self.let(vector_of(element, len(picks)), f"shufflevector {first}, {second}, {mask}")
 
     def start(self, label: str) -> None:
-        self.passage.lines.append(f"{label}:")
-        self.passage.block = label
+        self.insertion_point.lines.append(f"{label}:")
+        self.insertion_point.block = label
 
     def jump(self, label: str) -> str:
         """Returns the block that ends here."""
         self.do(f"br label %{label}")
-        return self.passage.block
+        return self.insertion_point.block
 
     def fork(self, condition: Value, then: str, otherwise: str, is_rare: bool = False) -> str:
         weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if is_rare else ""
         self.do(f"br {condition}, label %{then}, label %{otherwise}{weights}")
-        return self.passage.block
+        return self.insertion_point.block
 
     def merge(self, arrivals: Iterable[tuple[Value, str]]) -> Value:
         arrivals = list(arrivals)
@@ -180,18 +180,18 @@ class Function:
     def loop(self, start: Value, stop: Value, state: list[Value] | None = None) -> Iterator[Value]:
         """A loop that runs at least once. The body replaces the members of `state` in place.
 
-        The passage before it stays open until it ends, so that code can still be put there.
+        The insertion_point before it stays open until it ends, so that code can still be put there.
         """
         state = [] if state is None else state
         head, done = self.fresh("loop"), self.fresh("done")
-        before, body = self.passage, Passage(head, [])
+        before, body = self.insertion_point, InsertionPoint(head, [])
         initial = [start, *state]
         counter, *state[:] = carried = [Value(value.type, f"%{self.fresh()}") for value in initial]
-        self.passage = body
+        self.insertion_point = body
         yield counter
         following = self.binary("add nsw", counter, Value(counter.type, "1"))
         latch = self.fork(self.compare("icmp slt", following, stop), head, done)
-        self.passage = before
+        self.insertion_point = before
         entry = self.jump(head)
         self.start(head)
         for phi, first, later in zip(carried, initial, [following, *state]):
@@ -207,6 +207,6 @@ class Function:
             "entry:",
             *self.entry,
             "  br label %body",
-            *self.passage.lines,
+            *self.insertion_point.lines,
         ]
         self.module.add("\n".join([*lines, ending, "}"]))

@@ -16,7 +16,7 @@ from tunewright.compiler.llvm import accesses, arithmetic
 from tunewright.compiler.llvm.accesses import Place
 from tunewright.compiler.llvm.text import (
     Function,
-    Passage,
+    InsertionPoint,
     Value,
     constant,
     constant_vector,
@@ -36,7 +36,7 @@ class _Frame:
 
     var: Var
     written: Set[Buffer]
-    passage: Passage
+    insertion_point: InsertionPoint
     known: dict[_Key, Value]
     branches: int
     hoisted_reads: int = 0
@@ -77,7 +77,7 @@ class Values:
     def index(self, expr: Expr, dtype: DType, lanes: int = 1) -> Value:
         """An int64 expression worked out in `dtype`, which gives its low bits."""
         if expr.op is Op.CONST:
-            return constant(expr.attr, dtype, lanes)
+            return constant(expr.value, dtype, lanes)
         key = (expr, (dtype, max(lanes, expr.lanes)))
         if found := self._known.get(key):
             return found
@@ -139,7 +139,7 @@ class Values:
         state: list[Value] | None = None,
     ) -> Iterator[None]:
         """A loop that runs at least once."""
-        frame = _Frame(var, written, self.code.passage, dict(self._known), self._branches)
+        frame = _Frame(var, written, self.code.insertion_point, dict(self._known), self._branches)
         self._frames.append(frame)
         with self.scope(is_branch=False), self.code.loop(start, stop, state) as counter:
             self.bind(var, self.code.convert("sext", counter, "i64"))
@@ -162,15 +162,15 @@ class Values:
             return self._keep(key, expr, make())
         frame = self._frames[depth]
         if key not in frame.known:
-            inside = self.code.passage, self._known, self._frames, self._is_hoisting
-            self.code.passage, self._known, self._frames = (
-                frame.passage,
+            inside = self.code.insertion_point, self._known, self._frames, self._is_hoisting
+            self.code.insertion_point, self._known, self._frames = (
+                frame.insertion_point,
                 frame.known,
                 self._frames[:depth],
             )
             self._is_hoisting = True
             self._make(key, expr, make)
-            self.code.passage, self._known, self._frames, self._is_hoisting = inside
+            self.code.insertion_point, self._known, self._frames, self._is_hoisting = inside
             frame.hoisted_reads += bool(expr.buffers)
         return self._keep(key, expr, frame.known[key])
 
@@ -201,17 +201,17 @@ class Values:
     def _work_out(self, expr: Expr) -> Value:
         code, op, args = self.code, expr.op, expr.args
         if op is Op.LOAD:
-            return accesses.load(code, self.place(expr.attr, args[0], expr.lanes))
+            return accesses.load(code, self.place(expr.buffer, args[0], expr.lanes))
         if op is Op.CONST:
-            return constant(expr.attr, expr.dtype)
+            return constant(expr.value, expr.dtype)
         if op in _INDEX_OPS:
             return self._work_out_index(expr, I64)
         if op is Op.MASKED_LOAD:
-            place = self.place(expr.attr, args[0], expr.lanes)
+            place = self.place(expr.buffer, args[0], expr.lanes)
             return accesses.load(code, place, self.value(args[1], expr.lanes))
         if op is Op.SHUFFLE:
             width = max(arg.lanes for arg in args)
-            return code.shuffle([self.value(arg, width) for arg in args], expr.attr)
+            return code.shuffle([self.value(arg, width) for arg in args], expr.picks)
         if op is Op.SELECT:
             return self._select(expr)
         if op is Op.FOLD:
@@ -245,7 +245,9 @@ class Values:
                 value = code.binary("mul", self.index(last, dtype), constant(factor, dtype, lanes))
             return code.binary("add", self.index(rest, dtype, lanes), value)
         if expr.op in (Op.FLOORDIV, Op.MOD):
-            narrow = self.index_dtype(expr.args[0]) if expr.attr < INTEGER_RANGES[I32][1] else I64
+            narrow = (
+                self.index_dtype(expr.args[0]) if expr.divisor < INTEGER_RANGES[I32][1] else I64
+            )
             value = arithmetic.divide_index(code, expr, self.index(expr.args[0], narrow), narrow)
             return arithmetic.convert(code, value, narrow, dtype, lanes)
         assert expr.op is not Op.VAR or expr in self._known, f"{expr} is not bound"
@@ -254,15 +256,15 @@ class Values:
     def _select(self, expr: Expr) -> Value:
         code, (condition, then, otherwise) = self.code, expr.args
         test, lanes = self.value(condition), expr.lanes
-        if expr.attr != RARE and (expr.attr != LAZY or condition.lanes > 1 or expr.is_safe):
+        if expr.mode is not RARE and (expr.mode is not LAZY or condition.lanes > 1 or expr.is_safe):
             return code.select(test, self.value(then, lanes), self.value(otherwise, lanes))
         taken, skipped, done = (code.fresh(stem) for stem in ("then", "else", "merge"))
         some = test
         if condition.lanes > 1:
             some = code.call("i1", f"llvm.vector.reduce.or.v{condition.lanes}i1", test)
-        if expr.attr == RARE:
+        if expr.mode is RARE:
             self.value(otherwise, lanes)
-        code.fork(some, taken, skipped, is_rare=expr.attr == RARE)
+        code.fork(some, taken, skipped, is_rare=expr.mode is RARE)
         arrivals = []
         for label, branch in ((taken, then), (skipped, otherwise)):
             code.start(label)
@@ -275,21 +277,18 @@ class Values:
         return code.merge(arrivals)
 
     def _fold(self, expr: Expr) -> Value:
-        reducer, terms, lanes = expr.attr.reducer, expr.args, expr.lanes
+        reducer, terms, lanes = expr.reducer, expr.args, expr.lanes
         # A variable of each loop keeps the running totals from being hoisted out of it.
         places = tuple(
-            node(
-                Op.LOAD, term.dtype, (lane(lanes), *expr.attr.axes), Buffer("total", (), term.dtype)
-            )
+            node(Op.LOAD, term.dtype, (lane(lanes), *expr.axes), Buffer("total", (), term.dtype))
             for term in terms
         )
         totals = [self.value(neutral, lanes) for neutral in reducer.identity(terms)]
         with ExitStack() as nest:
-            for axis in expr.attr.axes:
+            for axis in expr.axes:
                 start, stop = constant(0, I64), constant(axis.extent, I64)
                 nest.enter_context(self.repeat(axis, start, stop, state=totals))
             for place, total in zip(places, totals):
                 self.remember(place, total)
             totals[:] = [self.value(total, lanes) for total in reducer.combine(places, terms)]
-        member: int = expr.attr.member
-        return totals[member]
+        return totals[expr.member]

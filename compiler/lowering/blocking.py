@@ -25,7 +25,7 @@ def block_long_sums(stages: Mapping[str, Stage]) -> dict[str, Stage]:
 def _blocked(stage: Stage, moved: dict[Site | None, Site]) -> Stage:
     """Give no accumulator a longer run than the limit. `moved` learns of loops that are split."""
     reduce = stage.definition.reduction
-    if not reduce or reduce.attr.reducer is not SUM or reduce.dtype.kind != "f":
+    if not reduce or reduce.reducer is not SUM or reduce.dtype.kind != "f":
         return stage
     limit = _LONGEST_RUN_OF_PRODUCTS if reduce.args[0].op is Op.MUL else _LONGEST_RUN_OF_TERMS
     extents = stage.extents()

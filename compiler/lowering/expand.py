@@ -20,7 +20,7 @@ def _expand(statement: Stmt, values: Mapping[Var, Expr], mask: Expr, copies: int
     fill = build.substituter(values)
     match statement:
         case For(kind=LoopKind.UNROLLED):
-            steps = range(fill(statement.start).attr, fill(statement.stop).attr)
+            steps = range(fill(statement.start).integer, fill(statement.stop).integer)
             if (copies := copies * len(steps)) > MAX_UNROLL:
                 raise ScheduleError(
                     f"unrolling {statement.var.name} writes its body out {copies} times; the "
@@ -71,7 +71,7 @@ def _expand(statement: Stmt, values: Mapping[Var, Expr], mask: Expr, copies: int
 
 def _vector(loop: For, values: Mapping[Var, Expr], copies: int) -> Stmt:
     """A guard that is known to keep a run of lanes makes the vector that much narrower."""
-    start, stop, body = loop.start.attr, loop.stop.attr, loop.body
+    start, stop, body = loop.start.integer, loop.stop.integer, loop.body
     if stop - start > MAX_LANES:
         raise ScheduleError(
             f"the vector loop {loop.var.name} has {stop - start} lanes; the limit is {MAX_LANES}. "
@@ -95,7 +95,7 @@ def _vector(loop: For, values: Mapping[Var, Expr], copies: int) -> Stmt:
 
 @memoized(maxsize=256)
 def _has_lazy(expr: Expr) -> bool:
-    return any(inner.attr == LAZY for inner in walk(expr, into=lambda inner: not inner.is_safe))
+    return any(inner.mode is LAZY for inner in walk(expr, into=lambda inner: not inner.is_safe))
 
 
 def _masked(expr: Expr, mask: Expr, done: dict[tuple[Expr, Expr], Expr] | None = None) -> Expr:
@@ -105,14 +105,14 @@ def _masked(expr: Expr, mask: Expr, done: dict[tuple[Expr, Expr], Expr] | None =
     done = {} if done is None else done
     if (expr, mask) not in done:
         masks = [mask] * len(expr.args)
-        if expr.attr == LAZY and expr.args[0].lanes > 1:
+        if expr.mode is LAZY and expr.args[0].lanes > 1:
             condition = _masked(expr.args[0], mask, done)
             masks[1:] = (
                 build.all_of([mask, side]) for side in (condition, build.negate(condition))
             )
         args = tuple([_masked(arg, arg_mask, done) for arg, arg_mask in zip(expr.args, masks)])
-        if expr.op is Op.LOAD and mask is not TRUE and not expr.attr.holds(args):
-            done[expr, mask] = node(Op.MASKED_LOAD, expr.dtype, (*args, mask), expr.attr)
+        if expr.op is Op.LOAD and mask is not TRUE and not expr.buffer.holds(args):
+            done[expr, mask] = node(Op.MASKED_LOAD, expr.dtype, (*args, mask), expr.buffer)
         else:
             done[expr, mask] = build.rebuild(expr, args)
     return done[expr, mask]

@@ -38,11 +38,11 @@ def shuffle_gathers(statement: Stmt, arguments: Set[Buffer]) -> Stmt:
 
         def run(start: int, count: int) -> Expr:
             return build.load(
-                load.attr, [affine.linear([(base, 1), (lane(count), 1)], low + start)]
+                load.buffer, [affine.linear([(base, 1), (lane(count), 1)], low + start)]
             )
 
         width = 1 << (span - 1).bit_length()
-        is_own = load.attr not in arguments
+        is_own = load.buffer not in arguments
         if is_contiguous and is_own and not base.variables:
             return load  # a fixed place may well be a register, which a wider load would spoil
         has_slack = is_own and (width - span) * load.dtype.itemsize <= SLACK_BYTES

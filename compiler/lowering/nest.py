@@ -58,7 +58,7 @@ class _Layout:
             spans = None
             if stage.site:
                 (buffer,) = stage.definition.outputs
-                reads = [e.args for p in placed.values() for e in p.loads if e.attr is buffer]
+                reads = [e.args for p in placed.values() for e in p.loads if e.buffer is buffer]
                 spans = region(buffer, reads, set(outer))
             placed[name] = _Placed(self, stage, spans, outer)
         self.ordered = list(reversed(placed.values()))
@@ -148,7 +148,7 @@ class _Placed:
 
     def _reduction(self, formula: Formula, reduce: Expr) -> Stmt:
         """Each level of accumulators is cleared, filled, and then handed to the level outside."""
-        all_loops, reducer = self.stage.loops, reduce.attr.reducer
+        all_loops, reducer = self.stage.loops, reduce.reducer
         first = next(n for n, loop in enumerate(all_loops) if loop.reduces)
         summing = [n for n, x in enumerate(all_loops) if x.reduces and x.name in self._variables]
         between = range(summing[0], summing[-1]) if summing else ()
@@ -213,10 +213,10 @@ class _Placed:
         guards: list[Expr],
     ) -> Stmt:
         """Fold the sums of threads and of lanes, and store the result through the epilogue."""
-        reducer = reduce.attr.reducer
+        reducer = reduce.reducer
         vectors = build.substituter({k: lane(k.extent) for k in self._variables_of(lanes)})
         folded = self._layout.style.fold_lanes(reducer, tuple(map(vectors, totals)))
-        total = folded[reduce.attr.member]
+        total = folded[reduce.member]
         value = self._at_position(build.replace(formula.body, {reduce: total}))
         store = self._wrap(spatial, loops.store(self.storage, self._indices, value), guards)
         for var in self._folded_threads:
@@ -230,13 +230,9 @@ class _Placed:
 
     def _add(self, reduce: Expr, totals: Values, terms: Values) -> Values:
         is_float_product = terms[0].op is Op.MUL and terms[0].dtype.kind == "f"
-        if (
-            self._layout.style.fuses_multiply_add
-            and reduce.attr.reducer is SUM
-            and is_float_product
-        ):
+        if self._layout.style.fuses_multiply_add and reduce.reducer is SUM and is_float_product:
             return (build.apply(Op.FMA, *terms[0].args, totals[0]),)
-        combined: Values = reduce.attr.reducer.combine(totals, terms)
+        combined: Values = reduce.reducer.combine(totals, terms)
         return combined
 
     def _wrap(
@@ -272,7 +268,7 @@ class _Placed:
         all_loops, hints = self.stage.loops, []
         running = [x for x in all_loops if not x.kind.is_expanded and x.name in self._variables]
         for position, loop in enumerate(all_loops):
-            read = next((load for load in self.loads if load.attr.name == loop.prefetches), None)
+            read = next((load for load in self.loads if load.buffer.name == loop.prefetches), None)
             if read and (
                 steps := self._variables_of([x for x in all_loops[position:] if x in running])
             ):
@@ -290,7 +286,7 @@ def _relaxed(guard: Expr, bound: set[Var]) -> Expr:
         return guard
     left, limit = guard.args
     inner, outer = affine.partition(left, lambda atom: not atom.variables <= bound)
-    return affine.below(outer, limit.attr - inner.range[0])
+    return affine.below(outer, limit.integer - inner.range[0])
 
 
 def _roles(members: int) -> list[str]:

@@ -13,7 +13,7 @@ _MOST_PER_STEP = 4
 
 def prefetches(load: Expr, outer: Sequence[Var], steps: Sequence[Var]) -> list[Stmt]:
     """`outer` has the loops that choose the stretch, and `steps` those that work over it."""
-    offset = affine.flatten(load.args, load.attr.shape)
+    offset = affine.flatten(load.args, load.buffer.shape)
     moving = [var for var in outer if var in offset.variables]
     if not moving or offset.buffers:
         return []
@@ -26,6 +26,6 @@ def prefetches(load: Expr, outer: Sequence[Var], steps: Sequence[Var]) -> list[S
     pace, line = -(-(high - low + 1) // math.prod(counts)), _LINE_BYTES // load.dtype.itemsize
     at = affine.linear([(start, 1), (affine.flatten(steps, counts), pace)])
     return [
-        Prefetch(load.attr, affine.plus(at, ahead))
+        Prefetch(load.buffer, affine.plus(at, ahead))
         for ahead in range(0, pace, line)[:_MOST_PER_STEP]
     ]

@@ -83,7 +83,7 @@ def _tests(loop: For) -> dict[Expr, list[_Test]]:
             if expanded.isdisjoint(outer.variables):
                 outer, offset = affine.without_constant(outer)
                 scale, position = affine.primitive(outer)
-                test = _Test(condition, scale, inner, limit.attr - offset)
+                test = _Test(condition, scale, inner, limit.integer - offset)
                 found.setdefault(position, []).append(test)
     return found
 
@@ -117,7 +117,7 @@ class _Survey(NamedTuple):
 @memoized(maxsize=2048)
 def _survey(expr: Expr) -> _Survey:
     nodes = list(walk(expr))
-    folded: set[Var] = {axis for e in nodes if e.op is Op.FOLD for axis in e.attr.axes}
+    folded: set[Var] = {axis for e in nodes if e.op is Op.FOLD for axis in e.axes}
     conditions = [
         e
         for e in nodes

@@ -129,7 +129,7 @@ def _without_bank_conflicts(statement: Stmt, across: Var) -> Stmt:
     if not (isinstance(statement, Allocate) and statement.is_shared):
         return statement
     old, body = statement.buffer, statement.body
-    uses = [load.args for load in loads(*loops.expressions(body)) if load.attr is old]
+    uses = [load.args for load in loads(*loops.expressions(body)) if load.buffer is old]
     uses += [store.indices for store in loops.stores(body) if store.buffer is old]
     if (
         not any(across in index.variables for use in uses for index in use[:-1])

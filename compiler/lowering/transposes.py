@@ -21,9 +21,9 @@ def transpose_in_registers(statement: Stmt) -> Stmt:
     values = [store.value for assign in assigns for store in assign.stores if store.value.lanes > 1]
     columns: dict[tuple[Buffer, Expr], dict[int, Expr]] = defaultdict(dict)
     for load in certain_loads(*values):
-        if load.attr not in written and stride_of(load.args[0]) not in (None, -1, 0, 1):
+        if load.buffer not in written and stride_of(load.args[0]) not in (None, -1, 0, 1):
             moving, fixed = affine.without_constant(load.args[0])
-            columns[load.attr, moving][fixed] = load
+            columns[load.buffer, moving][fixed] = load
     replacements: dict[Expr, Expr] = {}
     for (buffer, moving), group in columns.items():
         width = min(_PIECE_BYTES // buffer.dtype.itemsize, 1 << (moving.lanes - 1).bit_length())
@@ -45,7 +45,7 @@ def transpose_in_registers(statement: Stmt) -> Stmt:
 
 def _transposed(columns: Sequence[Expr]) -> list[Expr]:
     """The values of `width` strided loads whose offsets follow each other."""
-    width, count, buffer = len(columns), columns[0].lanes, columns[0].attr
+    width, count, buffer = len(columns), columns[0].lanes, columns[0].buffer
     (offset,) = columns[0].args
     stride = stride_of(offset) or 0
     corner = affine.linear([(offset, 1), (lane(count), -stride)])

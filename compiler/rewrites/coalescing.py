@@ -72,7 +72,7 @@ def _coalesced(formula: Formula, keeps_shape: bool) -> tuple[Formula, list[list[
         inner, inner_values = _merged(summed, _runs(summed, uses), axes)
         terms = tuple(build.substitute(term, inner_values) for term in reduce.args)
         body = build.replace(
-            body, {reduce: reduce_over(reduce.attr.reducer, terms, inner, reduce.attr.member)}
+            body, {reduce: reduce_over(reduce.reducer, terms, inner, reduce.member)}
         )
     shape = tuple(axis.extent for axis in axes)
     buffer = (

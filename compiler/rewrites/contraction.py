@@ -118,7 +118,7 @@ class Contraction:
     @classmethod
     def of(cls, formula: Formula) -> Self | None:
         reduce = formula.reduction
-        if not reduce or reduce.attr.reducer is not SUM:
+        if not reduce or reduce.reducer is not SUM:
             return None
         term = _unguarded(reduce.args[0])
         if (
@@ -176,7 +176,7 @@ def _digits(
 ) -> tuple[dict[Var, Digit], dict[Var, Expr]]:
     offsets = [offset_of(load) for load in walk(term) if load.op is Op.LOAD]
     divisors = {
-        next(iter(expr.variables)): expr.attr
+        next(iter(expr.variables)): expr.divisor
         for expr in walk(*offsets)
         if expr.op in (Op.FLOORDIV, Op.MOD)
         and list(affine.terms_of(expr.args[0])[0].values()) == [1]

@@ -12,7 +12,7 @@ def inside(load: Expr) -> Expr:
     """The condition that a load is in bounds."""
     return build.all_of(
         test
-        for index, extent in zip(load.args, load.attr.shape)
+        for index, extent in zip(load.args, load.buffer.shape)
         for test in (build.negate(affine.below(index, 0)), affine.below(index, extent))
     )
 
@@ -23,7 +23,7 @@ def without_casts(expr: Expr) -> Expr:
     return expr
 
 
-class Source(NamedTuple):
+class PaddedLoad(NamedTuple):
     node: Expr  # the load, with its guard if it has one
     load: Expr
     fill: Expr
@@ -56,7 +56,7 @@ class Source(NamedTuple):
         lows = [index.range[0] for index in self.load.args]
         extents = extents or [index.range[1] - index.range[0] + 1 for index in self.load.args]
         axes = [Var(f"p{n}", extent) for n, extent in enumerate(extents)]
-        load = build.load(self.load.attr, map(affine.plus, axes, lows))
+        load = build.load(self.load.buffer, map(affine.plus, axes, lows))
         axes = [axes[n] for n in order or range(len(axes))]
         buffer = Buffer(name, tuple(axis.extent for axis in axes), load.dtype)
         indices = [affine.plus(index, -low) for index, low in zip(self.load.args, lows)]

@@ -82,4 +82,4 @@ def _check_site(stages: Mapping[str, Stage], stage: Stage, site: Site) -> None:
 def _epilogue_reads(host: Stage, stage: Stage) -> bool:
     assert isinstance(host.definition, Formula)
     outside = walk(host.definition.body, into=lambda expr: expr.op is not Op.REDUCE)
-    return any(e.op is Op.LOAD and e.attr in stage.definition.outputs for e in outside)
+    return any(e.op is Op.LOAD and e.buffer in stage.definition.outputs for e in outside)

@@ -38,7 +38,7 @@ def inline(producer: Formula, reader: Stage) -> Stage:
 
 def obstacle_to_absorbing(producer: Formula, reader: Definition) -> str | None:
     """Why the reader cannot become the producer's epilogue, if it cannot."""
-    reads = [load for load in reader.loads if load.attr is producer.buffer]
+    reads = [load for load in reader.loads if load.buffer is producer.buffer]
     if not isinstance(reader, Formula) or reader.reduction:
         return "has loops of its own"
     if len(reads) > 1:
@@ -90,7 +90,7 @@ def _operand(reader: Formula, sources: frozenset[Buffer], layout: Layout | None)
     """The largest expression that reads the sources and nothing else, such as a padded load."""
     named = {entry if isinstance(entry, str) else entry[0] for entry in layout or ()}
     if not layout:
-        reads = [load for load in reader.loads if load.attr in sources]
+        reads = [load for load in reader.loads if load.buffer in sources]
         named = {var.name for load in reads for var in load.variables}
 
     def fits(expr: Expr) -> bool:
@@ -103,7 +103,7 @@ def _operand(reader: Formula, sources: frozenset[Buffer], layout: Layout | None)
     found = next(filter(fits, walk(reader.body)), None)
     listed = " and ".join(sorted(source.name for source in sources))
     if found is None:
-        used = {v.name for e in loads(reader.body) if e.attr in sources for v in e.variables}
+        used = {v.name for e in loads(reader.body) if e.buffer in sources for v in e.variables}
         raise ScheduleError(
             f"cache_read: {reader.name} has no operand that reads only {listed} within that "
             f"layout; it reads them along {', '.join(sorted(used)) or 'no axis'}"
@@ -140,7 +140,7 @@ def rfactor(stage: Stage, loop: str, unused: Callable[[str], str]) -> tuple[list
     values, guards = stage.resolve(extents, variables)
     axes = fresh_axes(formula.axes)
     moved = dict(zip(formula.axes, axes)) | {k: values[k.name] for k in formula.reduce_axes}
-    reducer = reduce.attr.reducer
+    reducer = reduce.reducer
     terms = tuple(
         build.select(build.all_of(guards), build.substitute(term, moved), neutral)
         for term, neutral in zip(reduce.args, reducer.identity(reduce.args))
@@ -158,7 +158,7 @@ def rfactor(stage: Stage, loop: str, unused: Callable[[str], str]) -> tuple[list
     ]
     across = Var(loop, factor.extent)
     results = tuple(build.load(partial.buffer, (*formula.axes, across)) for partial in partials)
-    total = reduce_over(reducer, results, [across], reduce.attr.member)
+    total = reduce_over(reducer, results, [across], reduce.member)
     folding = stage._replace(
         definition=formula.rewritten(lambda body: build.replace(body, {reduce: total})),
         loops=tuple(other for other in stage.loops if not other.reduces or other is chosen),

@@ -10,7 +10,7 @@ from tunewright.compiler.backends.target import Target
 from tunewright.explorer.app.picker import Picker
 from tunewright.explorer.app.workbench import Workbench
 from tunewright.explorer.imports import import_files
-from tunewright.tuner.logs.history import Archive, Journal
+from tunewright.tuner.logs.history import TaskHistory, TuningLog
 from tunewright.tuner.logs.record import Record
 from tunewright.tuner.tasks.task import Task
 
@@ -28,8 +28,8 @@ class Explorer(App[None]):
         self._log_path = log
         self._target = target
         self._imports = imports
-        self._archive = Archive(log, [task] if task else [], target)
-        self.workbench = Workbench(Journal(self._archive, task, target)) if task else None
+        self._tuning_log = TuningLog(log, [task] if task else [], target)
+        self.workbench = Workbench(TaskHistory(self._tuning_log, task, target)) if task else None
 
     def on_mount(self) -> None:
         self.push_screen(self.workbench or self._picker())
@@ -40,18 +40,21 @@ class Explorer(App[None]):
             and isinstance(event, events.InputEvent | events.Resize)
             and not isinstance(event, events.MouseMove)
         ):
-            self.workbench.lab.touch()
+            self.workbench.evaluator.touch()
         await super().on_event(event)
 
     def on_unmount(self) -> None:
         if self.workbench:
-            self.workbench.lab.close()
+            self.workbench.evaluator.close()
 
     def action_pick(self) -> None:
         self.push_screen(self._picker())
 
     def _picker(self) -> Picker:
-        logged = {_label(standing.sample): standing.sample for standing in self._archive.standings}
+        logged = {
+            _label(leaderboard.sample): leaderboard.sample
+            for leaderboard in self._tuning_log.leaderboards
+        }
         return Picker(list(logged.values()), self._open, self._leave_picker)
 
     def _leave_picker(self) -> None:
@@ -63,12 +66,12 @@ class Explorer(App[None]):
     def _open(self, define: Callable[[], Task]) -> None:
         import_files(self._imports)  # they may have been edited since
         task = define()
-        archive = Archive(self._log_path, [task], self._target)
-        opened = Workbench(Journal(archive, task, self._target))
+        tuning_log = TuningLog(self._log_path, [task], self._target)
+        opened = Workbench(TaskHistory(tuning_log, task, self._target))
         if self.workbench:
-            self.workbench.lab.close()
+            self.workbench.evaluator.close()
             self.pop_screen()
-        self._archive, self.workbench = archive, opened
+        self._tuning_log, self.workbench = tuning_log, opened
         self.switch_screen(opened)
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from tunewright.compiler.errors import InputError
 from tunewright.ops.templates.knobs import Config
 from tunewright.tuner.errors import TuningError
-from tunewright.tuner.logs.history import Journal
+from tunewright.tuner.logs.history import TaskHistory
 from tunewright.tuner.logs.record import Record, config_key
 from tunewright.tuner.measuring.jobs import job_for
 from tunewright.tuner.measuring.local import LocalMeasurer
@@ -26,12 +26,12 @@ _MOST_ATTEMPTS = 3
 _PROMISING = 1.02  # times the best
 
 
-class Lab:
-    """`changed` is called on the lab's thread, and returns only once the screen is drawn."""
+class Evaluator:
+    """`changed` is called on the evaluator's thread, and returns only once the screen is drawn."""
 
-    def __init__(self, journal: Journal, changed: Callable[[], None]) -> None:
-        self.journal = journal
-        self.results: dict[str, Record] = {}  # by config, from this sitting
+    def __init__(self, history: TaskHistory, changed: Callable[[], None]) -> None:
+        self.history = history
+        self.results: dict[str, Record] = {}  # by config, from this session
         self.listing: tuple[str, str, str] = ("", "", "")  # a config's key, its IR and its assembly
         self.ceilings: dict[str, float] | None = None
         self.search: Search | None = None
@@ -39,14 +39,14 @@ class Lab:
         self.search_ending = ""
         self.problem = ""
         self._changed = changed
-        self._measurer = LocalMeasurer(journal.target)
+        self._measurer = LocalMeasurer(history.target)
         try:
-            self._job = job_for(journal.task, self._measurer)
+            self._job = job_for(history.task, self._measurer)
         except InputError:
             self._measurer.close()
             raise
-        self._wanted: Config = journal.default
-        self._queued: list[Config] = [journal.default]
+        self._wanted: Config = history.default
+        self._queued: list[Config] = [history.default]
         self._promising: list[Config] = []
         self._locked: Config = {}
         self._touched = self._shown = 0.0
@@ -67,7 +67,7 @@ class Lab:
         self._wake.set()
 
     def sweep(self, configs: Sequence[Config]) -> None:
-        self._queued = [self.journal.default, *configs]
+        self._queued = [self.history.default, *configs]
         self.touch()
 
     def set_searching(self, is_searching: bool, locked: Config) -> None:
@@ -121,7 +121,7 @@ class Lab:
         return True
 
     def _candidate(self, config: Config) -> Candidate:
-        return Candidate(config, Recipe.of(self.journal.task.schedule(config, self.journal.target)))
+        return Candidate(config, Recipe.of(self.history.task.schedule(config, self.history.target)))
 
     def _time(self, config: Config, is_still_wanted: Callable[[], bool]) -> None:
         for _ in range(_MOST_ATTEMPTS):
@@ -135,8 +135,8 @@ class Lab:
                 break
             if not is_still_wanted() or self._is_closing:
                 return
-        earlier = self.journal.winner
-        record = self.results[config_key(config)] = self.journal.log_trial(
+        earlier = self.history.winner
+        record = self.results[config_key(config)] = self.history.log_trial(
             config, outcome, "manual"
         )
         if earlier and record.config != earlier.config and record.time < _PROMISING * earlier.time:
@@ -145,13 +145,13 @@ class Lab:
     @property
     def _patience(self) -> float:
         """As a time to beat, it lets a slow config be timed in full, and a hung one be given up."""
-        default = self.results.get(config_key(self.journal.default))
+        default = self.results.get(config_key(self.history.default))
         return 20 * default.time if default else math.inf
 
     def _search(self) -> None:
         locked, wanted, queued = self._locked, self._wanted, self._queued
         self.search = self.search or Search(
-            self.journal, self._measurer, self._job, fixed=locked, watcher=self._watch
+            self.history, self._measurer, self._job, fixed=locked, watcher=self._watch
         )
 
         def is_cancelled() -> bool:
@@ -180,7 +180,7 @@ class Lab:
             self.search, self.search_ending = None, search.stopped or "paused"
         elif self._promising:
             newcomers, self._promising = self._promising[-5:], []
-            final_round(self.journal, self._measurer, self._job, newcomers, _FINAL_SECONDS, {})
+            final_round(self.history, self._measurer, self._job, newcomers, _FINAL_SECONDS, {})
         else:
             return False
         return True

@@ -9,7 +9,7 @@ from textual.message import Message
 from textual.widget import Widget
 
 from tunewright.explorer import words
-from tunewright.explorer.app.session import Sitting
+from tunewright.explorer.app.session import Session
 from tunewright.explorer.literal import literal
 from tunewright.ops.templates.knobs import Knob
 
@@ -30,28 +30,28 @@ class KnobPanel(Widget, can_focus=True):
             super().__init__()
             self.direction = direction
 
-    def __init__(self, sitting: Sitting) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__()
-        self._sitting = sitting
+        self._session = session
         self._cursor = 0
 
     @property
     def knob(self) -> Knob | None:
-        knobs = self._sitting.knobs
+        knobs = self._session.knobs
         return knobs[min(self._cursor, len(knobs) - 1)] if knobs else None
 
     def render(self) -> Text:
-        sitting, lines, chosen = self._sitting, [], self.knob
+        session, lines, chosen = self._session, [], self.knob
         room = max(self.size.width - _VALUE_WIDTH - 4, 1)
-        for knob in sitting.knobs[self._first :]:
+        for knob in session.knobs[self._first :]:
             is_locked, is_chosen = (
-                knob.name in sitting.locked,
+                knob.name in session.locked,
                 bool(chosen and knob.name == chosen.name),
             )
             arrows = "[]" if is_locked else "◂▸" if len(knob.options) > 1 else "  "
-            value = words.setting(sitting.config[knob.name]).replace(" > ", ">")[:_VALUE_WIDTH]
+            value = words.setting(session.config[knob.name]).replace(" > ", ">")[:_VALUE_WIDTH]
             name = f"{'>' if is_chosen else ' '}{literal(knob.name)[-room:]:<{room}} "
-            is_turned = sitting.config[knob.name] != sitting.journal.default.get(knob.name)
+            is_turned = session.config[knob.name] != session.history.default.get(knob.name)
             line = Text.assemble(
                 name,
                 (arrows[0], "dim"),
@@ -63,7 +63,7 @@ class KnobPanel(Widget, can_focus=True):
         return Text("\n").join(lines) if lines else Text("no knobs", "dim")
 
     def action_move(self, distance: int) -> None:
-        self._cursor = (self._cursor + distance) % max(len(self._sitting.knobs), 1)
+        self._cursor = (self._cursor + distance) % max(len(self._session.knobs), 1)
         self.refresh()
 
     def action_step(self, direction: int) -> None:
@@ -71,7 +71,7 @@ class KnobPanel(Widget, can_focus=True):
 
     def on_click(self, event: events.Click) -> None:
         """On the left or the right half of a value, a click also turns the knob."""
-        if (at := event.get_content_offset(self)) and self._first + at.y < len(self._sitting.knobs):
+        if (at := event.get_content_offset(self)) and self._first + at.y < len(self._session.knobs):
             self._cursor = self._first + at.y
             self.refresh()
             if (along := at.x - (self.size.width - _VALUE_WIDTH - 2)) >= 0:
@@ -84,4 +84,4 @@ class KnobPanel(Widget, can_focus=True):
 
     @property
     def _first(self) -> int:
-        return max(min(self._cursor, len(self._sitting.knobs) - 1) - self.size.height + 1, 0)
+        return max(min(self._cursor, len(self._session.knobs) - 1) - self.size.height + 1, 0)

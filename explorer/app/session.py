@@ -9,19 +9,19 @@ from tunewright.compiler.schedule import Schedule
 from tunewright.explorer import words
 from tunewright.ops.templates.knobs import Config, Knob
 from tunewright.tuner.costs.prior import as_rows, features, prior_scores
-from tunewright.tuner.logs.history import Journal
+from tunewright.tuner.logs.history import TaskHistory
 
 
-class Sitting:
-    def __init__(self, journal: Journal) -> None:
-        self.journal, self.task, self.target, self.space = (
-            journal,
-            journal.task,
-            journal.target,
-            journal.space,
+class Session:
+    def __init__(self, history: TaskHistory) -> None:
+        self.history, self.task, self.target, self.space = (
+            history,
+            history.task,
+            history.target,
+            history.space,
         )
         self.config: Config = (
-            self.space.nearest(journal.winner.config) if journal.winner else journal.default
+            self.space.nearest(history.winner.config) if history.winner else history.default
         )
         self.locked: set[str] = set()
         self.pinned: list[Config] = []

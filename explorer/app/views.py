@@ -12,8 +12,8 @@ from rich.text import Text
 
 from tunewright.explorer import words
 from tunewright.explorer.app.diagnosis import diagnose
-from tunewright.explorer.app.evaluator import Lab
-from tunewright.explorer.app.session import Sitting
+from tunewright.explorer.app.evaluator import Evaluator
+from tunewright.explorer.app.session import Session
 from tunewright.explorer.charts import bar, bars
 from tunewright.explorer.literal import literal
 from tunewright.ops.templates.knobs import Config, Knob
@@ -57,15 +57,18 @@ def loop_lines(text: str, before: str) -> tuple[Text, int | None]:
     )
 
 
-def readout(sitting: Sitting, lab: Lab) -> Text:
-    record, task = lab.results.get(config_key(sitting.config)), sitting.task
-    is_simulated = sitting.target.is_simulated
-    model = "" if is_simulated else f"  model {words.duration(sitting.predicted(sitting.config))}"
+def readout(session: Session, evaluator: Evaluator) -> Text:
+    record, task = evaluator.results.get(config_key(session.config)), session.task
+    is_simulated = session.target.is_simulated
+    model = "" if is_simulated else f"  model {words.duration(session.predicted(session.config))}"
     if record is None:
         return Text.assemble(("timing…", "bold"), (model, "dim"), "\n")
     if record.time == math.inf:
         return Text(literal(f"{record.status}: {record.detail}"), "bold red")
-    default, best = lab.results.get(config_key(sitting.journal.default)), sitting.journal.winner
+    default, best = (
+        evaluator.results.get(config_key(session.history.default)),
+        session.history.winner,
+    )
     spread = f" ±{record.spread / 2:.0%}" if record.spread is not None else ""
     line = Text.assemble((words.duration(record.time), "bold"), spread, "  ")
     line.append("in the simulator" if is_simulated else words.rate(task, record.time), "bold green")
@@ -75,12 +78,12 @@ def readout(sitting: Sitting, lab: Lab) -> Text:
                 f"  {words.ratio(1 if other.config == record.config else _gain(other, record))} "
                 f"{name}"
             )
-    return Text.assemble(line, (model, "dim"), "\n", _roofline(sitting, record, lab.ceilings))
+    return Text.assemble(line, (model, "dim"), "\n", _roofline(session, record, evaluator.ceilings))
 
 
-def why(sitting: Sitting, assembly: str) -> RenderableType:
+def why(session: Session, assembly: str) -> RenderableType:
     parts: list[RenderableType] = []
-    for heading, remarks in diagnose(sitting.schedule(sitting.config), sitting.target, assembly):
+    for heading, remarks in diagnose(session.schedule(session.config), session.target, assembly):
         rows = Table.grid(padding=(0, 1))
         for text, is_fault in sorted(remarks, key=lambda remark: not remark.is_fault):
             rows.add_row(
@@ -91,11 +94,11 @@ def why(sitting: Sitting, assembly: str) -> RenderableType:
     return Group(*parts)
 
 
-def comparison(sitting: Sitting, lab: Lab) -> RenderableType:
-    configs = [*sitting.pinned, sitting.config][:2]
-    records = [lab.results.get(config_key(config)) for config in configs]
+def comparison(session: Session, evaluator: Evaluator) -> RenderableType:
+    configs = [*session.pinned, session.config][:2]
+    records = [evaluator.results.get(config_key(config)) for config in configs]
     table = Table(
-        "", "first pin", "second pin" if len(sitting.pinned) > 1 else "on screen", box=None
+        "", "first pin", "second pin" if len(session.pinned) > 1 else "on screen", box=None
     )
     table.add_row(
         "time",
@@ -119,11 +122,13 @@ def comparison(sitting: Sitting, lab: Lab) -> RenderableType:
     return table
 
 
-def sweep(sitting: Sitting, lab: Lab, knob: Knob) -> RenderableType:
-    records = [lab.results.get(config_key(sitting.turned(knob, option))) for option in knob.options]
+def sweep(session: Session, evaluator: Evaluator, knob: Knob) -> RenderableType:
+    records = [
+        evaluator.results.get(config_key(session.turned(knob, option))) for option in knob.options
+    ]
     rows = []
     for option, record in zip(knob.options, records):
-        label = f"{'▸ ' * (option == sitting.config[knob.name])}{words.setting(option)}"
+        label = f"{'▸ ' * (option == session.config[knob.name])}{words.setting(option)}"
         note = words.duration(record.steady_time) if record else "…"
         if record and record.time == math.inf:
             note = literal(record.status)
@@ -133,10 +138,10 @@ def sweep(sitting: Sitting, lab: Lab, knob: Knob) -> RenderableType:
     )
 
 
-def importance(sitting: Sitting) -> RenderableType:
+def importance(session: Session) -> RenderableType:
     """How much slower each knob's worst value is than its best, each at its own best trial."""
-    trials, rows = sitting.journal.fastest(), []
-    for knob in (knob for knob in sitting.knobs if len(knob.options) > 1):
+    trials, rows = session.history.fastest(), []
+    for knob in (knob for knob in session.knobs if len(knob.options) > 1):
         measured: dict[str, float] = defaultdict(lambda: math.inf)
         for trial in (trial for trial in trials if knob.name in trial.config):
             key = str(trial.config[knob.name])
@@ -145,7 +150,7 @@ def importance(sitting: Sitting) -> RenderableType:
         if len(times) < 2:
             source, times = (
                 "model",
-                [sitting.predicted(sitting.turned(knob, option)) for option in knob.options],
+                [session.predicted(session.turned(knob, option)) for option in knob.options],
             )
         if times := [time for time in times if time < math.inf]:
             rows.append(
@@ -161,14 +166,14 @@ def importance(sitting: Sitting) -> RenderableType:
     )
 
 
-def python(sitting: Sitting) -> str:
-    task, target = sitting.task, sitting.target.device
+def python(session: Session) -> str:
+    task, target = session.task, session.target.device
     built = (
         f"task = tw.Task.parse({str(task)!r})"
         if task.is_rebuilt_by_text
         else f"task = ...  # your own {literal(task)}"
     )
-    settings = "".join(f"    {name!r}: {value!r},\n" for name, value in sitting.config.items())
+    settings = "".join(f"    {name!r}: {value!r},\n" for name, value in session.config.items())
     return (
         f"import tunewright as tw\n\n{built}\nconfig = {{\n{settings}}}\nkernel = tw.build(task, "
         f"{target.spec!r}, config)"
@@ -193,10 +198,10 @@ def _gain(old: Record, new: Record) -> float:
     return old.steady_time / new.steady_time if is_paced else old.time / new.time
 
 
-def _roofline(sitting: Sitting, record: Record, ceilings: dict[str, float] | None) -> Text:
+def _roofline(session: Session, record: Record, ceilings: dict[str, float] | None) -> Text:
     if not ceilings:
         return Text()
-    operations, moved = sitting.task.graph.operations, max(sitting.task.signature.nbytes, 1)
+    operations, moved = session.task.graph.operations, max(session.task.signature.nbytes, 1)
     floors = {"compute": operations / ceilings["compute"], "memory": moved / ceilings["memory"]}
     roof = max(floors, key=floors.__getitem__)
     share, unit = floors[roof] / record.time, "GFLOP/s" if roof == "compute" else "GB/s"

@@ -19,13 +19,13 @@ from tunewright.compiler.lowering import loop_nest
 from tunewright.explorer import words
 from tunewright.explorer.app import views
 from tunewright.explorer.app.dialogs import Prompt, Report
-from tunewright.explorer.app.evaluator import Lab
+from tunewright.explorer.app.evaluator import Evaluator
 from tunewright.explorer.app.knob_panel import KnobPanel
-from tunewright.explorer.app.session import Sitting
+from tunewright.explorer.app.session import Session
 from tunewright.explorer.charts import best_so_far
 from tunewright.explorer.literal import literal
 from tunewright.ops.templates.knobs import Config
-from tunewright.tuner.logs.history import Journal
+from tunewright.tuner.logs.history import TaskHistory
 from tunewright.tuner.logs.record import Record, config_key
 
 _TABS = ["Loops", "Why", "Trials", "Steps", "Formula", "IR", "Asm"]
@@ -68,10 +68,10 @@ class Workbench(Screen[None]):
             super().__init__()
             self.drawn = drawn
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, history: TaskHistory) -> None:
         super().__init__()
-        self.sitting = Sitting(journal)
-        self.lab = Lab(journal, self._on_lab_thread)
+        self.session = Session(history)
+        self.evaluator = Evaluator(history, self._on_evaluator_thread)
         self._nests = ("", "")  # the one before, and the one on screen
         self._trials: list[Record] = []
         self._drawn: object = None
@@ -80,13 +80,13 @@ class Workbench(Screen[None]):
     def compose(self) -> ComposeResult:
         title = Text.assemble(
             " ",
-            (literal(self.sitting.task), "bold"),
-            f"  {literal(self.sitting.target.device)}",
+            (literal(self.session.task), "bold"),
+            f"  {literal(self.session.target.device)}",
             no_wrap=True,
         )
         yield Static(title, classes="bar")
         with Horizontal():
-            yield KnobPanel(self.sitting)
+            yield KnobPanel(self.session)
             with TabbedContent():
                 for tab in _TABS:
                     with TabPane(tab, id=tab):
@@ -107,18 +107,21 @@ class Workbench(Screen[None]):
         self.query_one("Tabs").can_focus = False
         self.query_one(KnobPanel).focus()
         self._moved()
-        self.lab.start()
+        self.evaluator.start()
 
     def show_results(self) -> None:
-        lab = self.lab
-        self.query_one("#readout", Static).update(views.readout(self.sitting, lab))
-        status = Text(literal(lab.problem), "bold red") if lab.problem else self._message
-        if not status and lab.is_searching:
+        evaluator = self.evaluator
+        self.query_one("#readout", Static).update(views.readout(self.session, evaluator))
+        status = (
+            Text(literal(evaluator.problem), "bold red") if evaluator.problem else self._message
+        )
+        if not status and evaluator.is_searching:
             status = Text(
-                f"searching: {lab.search.trials if lab.search else 0} trials; s pauses", "green"
+                f"searching: {evaluator.search.trials if evaluator.search else 0} trials; s pauses",
+                "green",
             )
-        elif not status and lab.search_ending:
-            status = Text(f"search: {lab.search_ending}; b goes to the best", "dim")
+        elif not status and evaluator.search_ending:
+            status = Text(f"search: {evaluator.search_ending}; b goes to the best", "dim")
         self.query_one("#message", Static).update(status)
         self._show_tab()
 
@@ -130,7 +133,7 @@ class Workbench(Screen[None]):
 
     def on_knob_panel_stepped(self, event: KnobPanel.Stepped) -> None:
         if knob := self.query_one(KnobPanel).knob:
-            self._do(lambda: self.sitting.step(knob, event.direction))
+            self._do(lambda: self.session.step(knob, event.direction))
 
     def on_tabbed_content_tab_activated(self) -> None:
         self._show_tab()
@@ -146,65 +149,67 @@ class Workbench(Screen[None]):
         if knob := self.query_one(KnobPanel).knob:
             hint = ", ".join(map(words.setting, knob.options))
             self.app.push_screen(
-                Prompt(knob.name, hint, lambda text: self._moved(self.sitting.enter(knob, text)))
+                Prompt(knob.name, hint, lambda text: self._moved(self.session.enter(knob, text)))
             )
 
     def action_travel(self, is_back: bool) -> None:
-        self._do(lambda: self.sitting.travel(is_back))
+        self._do(lambda: self.session.travel(is_back))
 
     def action_default(self) -> None:
-        self._go(self.sitting.space.nearest(self.sitting.fixed))
+        self._go(self.session.space.nearest(self.session.fixed))
 
     def action_best(self) -> None:
-        journal, fixed = self.sitting.journal, self.sitting.fixed
-        if self.lab.search:
-            best = next(iter(journal.fastest(fixed)), None)
+        history, fixed = self.session.history, self.session.fixed
+        if self.evaluator.search:
+            best = next(iter(history.fastest(fixed)), None)
         else:
-            best = journal.winner_within(fixed)
-        self._go(best.config if best else self.sitting.config)
+            best = history.winner_within(fixed)
+        self._go(best.config if best else self.session.config)
 
     def action_lock(self) -> None:
         if knob := self.query_one(KnobPanel).knob:
-            self.sitting.locked ^= {knob.name}
-            self.lab.set_searching(self.lab.is_searching, self.sitting.fixed)
-            self._moved(f"{knob.name} is {'' if knob.name in self.sitting.locked else 'un'}locked")
+            self.session.locked ^= {knob.name}
+            self.evaluator.set_searching(self.evaluator.is_searching, self.session.fixed)
+            self._moved(f"{knob.name} is {'' if knob.name in self.session.locked else 'un'}locked")
 
     def action_pin(self) -> None:
-        self.sitting.pinned = [*self.sitting.pinned, self.sitting.config][-2:]
+        self.session.pinned = [*self.session.pinned, self.session.config][-2:]
         self._moved("pinned; c compares")
 
     def action_compare(self) -> None:
-        if not self.sitting.pinned:
+        if not self.session.pinned:
             self._moved("pin a config with p first")
             return
-        self.lab.sweep(self.sitting.pinned)
-        self.app.push_screen(Report("compare", lambda: views.comparison(self.sitting, self.lab)))
+        self.evaluator.sweep(self.session.pinned)
+        self.app.push_screen(
+            Report("compare", lambda: views.comparison(self.session, self.evaluator))
+        )
 
     def action_sweep(self) -> None:
         if knob := self.query_one(KnobPanel).knob:
-            self.lab.sweep([self.sitting.turned(knob, option) for option in knob.options])
+            self.evaluator.sweep([self.session.turned(knob, option) for option in knob.options])
             report = Report(
-                f"sweep of {knob.name}", lambda: views.sweep(self.sitting, self.lab, knob)
+                f"sweep of {knob.name}", lambda: views.sweep(self.session, self.evaluator, knob)
             )
-            self.app.push_screen(report, lambda _: self.lab.sweep([]))
+            self.app.push_screen(report, lambda _: self.evaluator.sweep([]))
 
     def action_importance(self) -> None:
-        chart = views.importance(self.sitting)
+        chart = views.importance(self.session)
         self.app.push_screen(Report("which knobs matter", lambda: chart))
 
     def action_python(self) -> None:
-        self.app.push_screen(Report("Python", lambda: Text(views.python(self.sitting))))
+        self.app.push_screen(Report("Python", lambda: Text(views.python(self.session))))
 
     def action_keys(self) -> None:
         self.app.push_screen(Report("keys", lambda: Text(_KEYS)))
 
     def action_search(self) -> None:
-        self.lab.set_searching(not self.lab.is_searching, self.sitting.fixed)
+        self.evaluator.set_searching(not self.evaluator.is_searching, self.session.fixed)
         self.action_tab("Trials")
         self._moved()
 
     def _go(self, config: Config) -> None:
-        self._do(lambda: self.sitting.go(config))
+        self._do(lambda: self.session.go(config))
 
     def _do(self, change: Callable[[], str | None]) -> None:
         try:
@@ -215,21 +220,21 @@ class Workbench(Screen[None]):
 
     def _moved(self, message: str = "") -> None:
         self._message = Text(literal(message), "yellow")
-        self.lab.want(self.sitting.config)
+        self.evaluator.want(self.session.config)
         self.query_one(KnobPanel).refresh()
         self.show_results()
 
     def _show_tab(self) -> None:
         """Only the one in sight is worked out, and only when what it shows has changed."""
-        tab, key, lab = (
+        tab, key, evaluator = (
             self.query_one(TabbedContent).active,
-            config_key(self.sitting.config),
-            self.lab,
+            config_key(self.session.config),
+            self.evaluator,
         )
-        listing = lab.listing[1:] if lab.listing[0] == key else ("", "")
+        listing = evaluator.listing[1:] if evaluator.listing[0] == key else ("", "")
         state = (
             tab,
-            len(self.sitting.journal.records)
+            len(self.session.history.records)
             if tab == "Trials"
             else (key, tab in ("Why", "IR", "Asm") and listing),
         )
@@ -246,13 +251,13 @@ class Workbench(Screen[None]):
         self.query_one(f"#{tab}-text", Static).update(content)
 
     def _content(self, tab: str, ir: str, assembly: str) -> RenderableType:
-        sitting = self.sitting
+        session = self.session
         if tab == "Why":
-            return views.why(sitting, assembly)
+            return views.why(session, assembly)
         if tab != "Loops":
-            texts = {"Formula": sitting.task.graph, "IR": ir or "…", "Asm": assembly or "…"}
-            return views.plain(str(texts.get(tab) or sitting.schedule(sitting.config)))
-        if (nest := loop_nest(sitting.schedule(sitting.config))) != self._nests[1]:
+            texts = {"Formula": session.task.graph, "IR": ir or "…", "Asm": assembly or "…"}
+            return views.plain(str(texts.get(tab) or session.schedule(session.config)))
+        if (nest := loop_nest(session.schedule(session.config))) != self._nests[1]:
             self._nests = self._nests[1], nest
         lines, first = views.loop_lines(nest, self._nests[0])
         if first is not None:
@@ -264,8 +269,8 @@ class Workbench(Screen[None]):
         return lines
 
     def _show_trials(self) -> None:
-        journal, table = self.sitting.journal, self.query_one(DataTable)
-        records, row = list(journal.records), table.cursor_row
+        history, table = self.session.history, self.query_one(DataTable)
+        records, row = list(history.records), table.cursor_row
         times = [record.time for record in records if record.phase != "final"]
         self.query_one("#chart", Static).update(
             best_so_far(times, max(self.query_one(TabbedContent).size.width - 1, 20), 4)
@@ -284,12 +289,12 @@ class Workbench(Screen[None]):
             table.add_row(
                 time,
                 Text(record.phase, "dim"),
-                Text(views.differences(record.config, journal.default)),
+                Text(views.differences(record.config, history.default)),
             )
         table.move_cursor(row=row)
 
-    def _on_lab_thread(self) -> None:
-        """The lab waits for the drawing, so that it never times a kernel meanwhile."""
+    def _on_evaluator_thread(self) -> None:
+        """The evaluator waits for the drawing, so that it never times a kernel meanwhile."""
         drawn = threading.Event()
         if self.post_message(self.Measured(drawn)):
             drawn.wait(_SECONDS_TO_DRAW)

@@ -9,14 +9,14 @@ from rich.text import Text
 from tunewright.compiler.errors import InputError
 from tunewright.explorer import words
 from tunewright.explorer.commands.output import complain, say, say_json, say_table
-from tunewright.tuner.logs.best import Standings
+from tunewright.tuner.logs.best import Leaderboards
 from tunewright.tuner.measuring.regression import Checker, Finding, Verdict
 
 
 def run(logs: list[Path], tolerance: str, as_json: bool) -> int:
     findings: list[Finding] = []
     with Checker(share(tolerance)) as checker:
-        for record in Standings.read(logs).winners():
+        for record in Leaderboards.read(logs).winners():
             findings.append(finding := checker.check(record))
             if as_json:
                 say_json(

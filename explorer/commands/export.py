@@ -9,14 +9,14 @@ from tunewright.compiler.errors import InputError
 from tunewright.explorer.commands.output import complain, say
 from tunewright.tuner.dispatch.building import apply_best, choose
 from tunewright.tuner.dispatch.exporting import export
-from tunewright.tuner.logs.best import Standings
+from tunewright.tuner.logs.best import Leaderboards
 from tunewright.tuner.logs.record import Record
 from tunewright.tuner.tasks.task import Task
 
 
 def run(workloads: list[str], logs: list[Path], target_name: str, out: Path, name: str) -> None:
     target = as_target(target_name)
-    records = Standings.read(logs).winners()
+    records = Leaderboards.read(logs).winners()
     tasks = [_named(text, records) for text in workloads] or _logged(logs, records, target.device)
     if name and len(tasks) > 1:
         raise InputError("--name needs exactly one workload")

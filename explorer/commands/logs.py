@@ -7,17 +7,19 @@ import msgspec
 
 from tunewright.explorer import words
 from tunewright.explorer.commands.output import say, say_json, say_table
-from tunewright.tuner.logs.best import Standings
+from tunewright.tuner.logs.best import Leaderboards
 from tunewright.tuner.logs.summary import changes, write_summary
 
 
 def best(logs: list[Path], out: Path | None, as_json: bool) -> None:
-    standings = Standings.read(logs)
-    written = write_summary(standings, logs, out) if out else 0
-    for device, group in itertools.groupby(standings, lambda standing: standing.sample.target):
+    leaderboards = Leaderboards.read(logs)
+    written = write_summary(leaderboards, logs, out) if out else 0
+    for device, group in itertools.groupby(
+        leaderboards, lambda leaderboard: leaderboard.sample.target
+    ):
         rows = []
-        for standing in group:
-            record, workload = standing.best, standing.sample.workload
+        for leaderboard in group:
+            record, workload = leaderboard.best, leaderboard.sample.workload
             seconds, config = (record.time, record.config) if record else (None, None)
             if as_json:
                 target = msgspec.to_builtins(device)
@@ -25,8 +27,8 @@ def best(logs: list[Path], out: Path | None, as_json: bool) -> None:
                     workload=workload,
                     target=target,
                     seconds=seconds,
-                    speedup=standing.speedup,
-                    trials=standing.trials,
+                    speedup=leaderboard.speedup,
+                    trials=leaderboard.trials,
                     config=config,
                 )
             described = "no trial succeeded" if config is None else words.settings(config)
@@ -34,20 +36,20 @@ def best(logs: list[Path], out: Path | None, as_json: bool) -> None:
                 [
                     workload,
                     words.duration(seconds),
-                    words.ratio(standing.speedup),
-                    str(standing.trials),
+                    words.ratio(leaderboard.speedup),
+                    str(leaderboard.trials),
                     described,
                 ]
             )
         if not as_json:
             say_table(["workload", ">best", ">vs default", ">trials", "config"], rows, str(device))
-    if not as_json and (out or not standings):
+    if not as_json and (out or not leaderboards):
         say(f"wrote {written} records to {out}" if out else "no records")
 
 
 def diff(old: Path, new: Path, as_json: bool) -> None:
     rows = []
-    for change in changes(Standings.read([old]), Standings.read([new])):
+    for change in changes(Leaderboards.read([old]), Leaderboards.read([new])):
         record = change.new or change.old
         assert record
         before, after = (side.time if side else None for side in change)

@@ -81,7 +81,7 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
 
 
 def _report(search: Search, is_interrupted: bool, as_json: bool) -> None:
-    journal, result = search.journal, search.result(is_interrupted)
+    history, result = search.history, search.result(is_interrupted)
     if as_json:
         fields = (
             result._asdict()
@@ -95,8 +95,8 @@ def _report(search: Search, is_interrupted: bool, as_json: bool) -> None:
         )
         say_json(
             workload=str(search.task),
-            target=msgspec.to_builtins(journal.target.device),
-            log=str(journal.archive.path),
+            target=msgspec.to_builtins(history.target.device),
+            log=str(history.tuning_log.path),
             **fields,
         )
     if result is None:
@@ -108,7 +108,7 @@ def _report(search: Search, is_interrupted: bool, as_json: bool) -> None:
     if as_json:
         return
     speed = [words.duration(result.seconds)]
-    if journal.target.is_simulated:
+    if history.target.is_simulated:
         speed[0] += " in the simulator, which says nothing of a GPU"
     else:
         speed += [words.rate(search.task, result.seconds)]
@@ -123,5 +123,5 @@ def _report(search: Search, is_interrupted: bool, as_json: bool) -> None:
     say(f"  config: {words.settings(result.config)}")
     say(
         f"  {result.trials} trials in {search.elapsed:.1f} s{failures}; {result.stopped}; "
-        f"logged in {journal.archive.path}"
+        f"logged in {history.tuning_log.path}"
     )

@@ -66,12 +66,12 @@ def random_step(schedule, draw):
             return schedule.prefetch(stage, draw(st.sampled_from(reads or [""])), loop)
         case "cache_read":
             reads = sorted(
-                schedule.stage(stage).definition.loads, key=lambda load: load.attr.name
+                schedule.stage(stage).definition.loads, key=lambda load: load.buffer.name
             ) or [None]
             if load := draw(st.sampled_from(reads)):
                 axes = draw(st.permutations(sorted(var.name for var in load.variables)))
                 return schedule.cache_read(
-                    stage, load.attr.name, [*axes, *((x, draw(sizes)) for x in axes[:1])]
+                    stage, load.buffer.name, [*axes, *((x, draw(sizes)) for x in axes[:1])]
                 )
             return schedule
     return getattr(schedule, step)(stage, loop)

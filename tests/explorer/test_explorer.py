@@ -28,7 +28,7 @@ class Person:
 
     @property
     def config(self):
-        return self.app.workbench.sitting.config
+        return self.app.workbench.session.config
 
     def screen(self):
         console = Console(width=self.app.size.width, color_system=None)
@@ -50,7 +50,7 @@ class Person:
             await self.press("down")
 
     async def timed(self):
-        await self.until(lambda: config_key(self.config) in self.app.workbench.lab.results)
+        await self.until(lambda: config_key(self.config) in self.app.workbench.evaluator.results)
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def test_turning_a_knob_shows_its_loops_and_its_time(explore, log):
         await person.press("y")
         await person.sees("'unroll': 4")
         scope = {}
-        exec(views.python(person.app.workbench.sitting), scope)
+        exec(views.python(person.app.workbench.session), scope)
         assert scope["kernel"].config == person.config
         await person.press("escape", "question_mark")
         await person.sees("undo, redo")
@@ -126,9 +126,9 @@ def test_a_held_key_queues_no_stale_work(explore, log):
         await person.sees("roof")
         await person.choose("pack_rows")
         bench = person.app.workbench
-        for _ in range(3 * 9 + 1):  # with no pause in which the lab could start
+        for _ in range(3 * 9 + 1):  # with no pause in which the evaluator could start
             bench.on_knob_panel_stepped(KnobPanel.Stepped(1))
-        assert str(views.readout(bench.sitting, bench.lab)).startswith("timing…")
+        assert str(views.readout(bench.session, bench.evaluator)).startswith("timing…")
         await person.timed()
 
     explore(script)

@@ -10,7 +10,7 @@ from support.records import DENSE, record, write
 from tunewright.compiler.backends.cpu import host
 from tunewright.compiler.backends.registry import as_target, described_target
 from tunewright.tuner.dispatch import building as dispatch
-from tunewright.tuner.logs.best import Standings
+from tunewright.tuner.logs.best import Leaderboards
 from tunewright.tuner.logs.files import read_log
 
 HERE = as_target("cpu").device
@@ -84,7 +84,9 @@ def test_another_devices_record_is_never_tuned(log, difference):
 
 
 def test_another_shapes_record_is_adapted(log, monkeypatch):
-    monkeypatch.setattr(dispatch, "_shipped", lambda: dispatch.Shelf("nothing", Standings()))
+    monkeypatch.setattr(
+        dispatch, "_shipped", lambda: dispatch.AppliedLogs("nothing", Leaderboards())
+    )
     near, far = (
         f"nn.conv2d_nchw(f32[1,64,{n},{n}], const(f32[64,64,3,3]), padding=1)" for n in (48, 40)
     )

@@ -10,15 +10,15 @@ import pytest
 import tunewright as tw
 from support.commands import tunewright
 from support.records import DENSE, record, write
-from tunewright.tuner.logs.best import Standings
+from tunewright.tuner.logs.best import Leaderboards
 from tunewright.tuner.logs.files import MAX_LINE_BYTES, append, read_log
 
 FIXTURE = Path(__file__).parent / "fixtures/version-1.jsonl"
 
 
 def best(*records):
-    (winner,) = Standings(records).winners()
-    assert [winner] == Standings(reversed(records)).winners()
+    (winner,) = Leaderboards(records).winners()
+    assert [winner] == Leaderboards(reversed(records)).winners()
     return winner
 
 

@@ -18,7 +18,7 @@ from tunewright.compiler.backends.registry import as_target, described_target
 from tunewright.compiler.runtime.saved import Saved
 from tunewright.tuner.dispatch.building import choose, shipped_logs
 from tunewright.tuner.dispatch.exporting import export
-from tunewright.tuner.logs.best import Standings
+from tunewright.tuner.logs.best import Leaderboards
 
 FIXTURES = Path(__file__).parent / "fixtures"
 DENSE = "nn.dense(f32[64,96], const(f32[80,96]), const(f32[80]))"
@@ -187,7 +187,7 @@ def test_a_whole_log_is_exported(tmp_path, log):
 
 def test_every_shipped_record_still_compiles_for_its_target():
     """CI checks their results too, with the pytest plugin, where the machine is theirs."""
-    winners = Standings.read(shipped_logs()).winners()
+    winners = Leaderboards.read(shipped_logs()).winners()
     assert winners
     for winner in winners:
         task, target = winner.current_task(), described_target(winner.target)

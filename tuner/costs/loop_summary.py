@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from tunewright.compiler.analysis.accesses import offset_of, term_loads
+from tunewright.compiler.analysis.costs import arithmetic_cost
 from tunewright.compiler.caching import memoized
 from tunewright.compiler.graph.definitions import Formula, known_buffers
 from tunewright.compiler.ir import affine, build
@@ -17,7 +18,6 @@ Spans: TypeAlias = dict[str, int]  # how many values of each axis some loops cov
 _Terms: TypeAlias = tuple[tuple[str, float, int], ...]
 
 _DEEPEST_FOLLOWED = 8  # an index that nests more divisions is as good as a gather
-_WEIGHTS = {Op.CALL: 24, Op.DIV: 6, Op.REM: 16, Op.SQRT: 8, Op.MAX: 2, Op.MIN: 2, Op.BITCAST: 0}
 
 
 class Access(NamedTuple):
@@ -80,19 +80,23 @@ class Placed(NamedTuple):
 @memoized(maxsize=2048)
 def traits(formula: Formula) -> Traits:
     # What is seldom worked out costs nothing.
-    usual = build.rewriter(lambda expr: expr.args[2] if expr.attr == RARE else expr)
+    usual = build.rewriter(lambda expr: expr.args[2] if expr.mode is RARE else expr)
     formula = formula.rewritten(usual)
     inner = term_loads(formula)
     outer = [load for load in formula.loads if load not in inner]
     reduce = formula.reduction
-    outside = _work(formula.body)
-    term = outside if not reduce else max(_work(*reduce.args), 1) + 7 * (len(reduce.args) - 1)
+    outside = arithmetic_cost(formula.body)
+    term = (
+        outside
+        if not reduce
+        else max(arithmetic_cost(*reduce.args), 1) + 7 * (len(reduce.args) - 1)
+    )
     return Traits(
         _accesses(inner),
         _accesses([*outer, build.load(formula.buffer, formula.axes)]),
         term,
         outside if reduce else 0,
-        sum(1 for expr in walk(formula.body) if expr.attr == LAZY),
+        sum(1 for expr in walk(formula.body) if expr.mode is LAZY),
     )
 
 
@@ -192,7 +196,7 @@ def _levels(
 def _accesses(loads: list[Expr]) -> tuple[Access, ...]:
     groups: dict[Buffer, list[Expr]] = {}
     for load in loads:
-        groups.setdefault(load.attr, []).append(load)
+        groups.setdefault(load.buffer, []).append(load)
     found = []
     for buffer, group in groups.items():
         first, dimensions = group[0], []
@@ -228,24 +232,8 @@ def _terms(index: Expr, scale: float, most: int) -> Iterator[tuple[str, float, i
         elif atom.depth > _DEEPEST_FOLLOWED:
             yield from ((var.name, rate, most) for var in atom.variables)
         elif atom.op is Op.FLOORDIV:
-            yield from _terms(atom.args[0], rate / atom.attr, most)
+            yield from _terms(atom.args[0], rate / atom.divisor, most)
         elif atom.op is Op.MOD:
-            yield from _terms(atom.args[0], rate, int(rate * (atom.attr - 1)))
+            yield from _terms(atom.args[0], rate, int(rate * (atom.divisor - 1)))
         else:
             yield from ((var.name, rate, most) for var in atom.variables)
-
-
-def _work(*roots: Expr) -> int:
-    """In simple operations. A choice by position costs only as much as its dearer branch."""
-    total, pending, seen = 0, list(roots), set()
-    while pending:
-        expr = pending.pop()
-        if expr in seen or not expr.buffers or expr.op in (Op.LOAD, Op.REDUCE):
-            continue
-        seen.add(expr)
-        if expr.op is Op.SELECT and not expr.args[0].buffers:
-            pending.append(max(expr.args[1:], key=lambda branch: branch.depth))
-        else:
-            total += _WEIGHTS.get(expr.op, 1)
-            pending += expr.args
-    return total

@@ -22,7 +22,7 @@ from tunewright.compiler.runtime.signature import Signature
 from tunewright.compiler.schedule import Schedule
 from tunewright.ops.templates.knobs import Config
 from tunewright.tuner.dispatch.nearest import nearest_config
-from tunewright.tuner.logs.best import Standings
+from tunewright.tuner.logs.best import Leaderboards
 from tunewright.tuner.logs.files import PathLike
 from tunewright.tuner.logs.record import Record
 from tunewright.tuner.measuring.messages import Recipe, code_digest
@@ -30,21 +30,23 @@ from tunewright.tuner.tasks.task import Task, as_task
 
 
 @dataclass(frozen=True)
-class Shelf:
+class AppliedLogs:
     """The logs of one `apply_best`."""
 
     name: str
-    standings: Standings
+    leaderboards: Leaderboards
     is_strict: bool = False
 
     @cached_property
     def digest(self) -> bytes:
         """Equal for logs that give every task the same config."""
-        content = msgspec.json.encode([self.is_strict, self.standings.winners()])
+        content = msgspec.json.encode([self.is_strict, self.leaderboards.winners()])
         return hashlib.sha256(content).digest()
 
 
-applied: ContextVar[tuple[Shelf, ...]] = ContextVar("applied", default=())  # the innermost first
+applied: ContextVar[tuple[AppliedLogs, ...]] = ContextVar(
+    "applied", default=()
+)  # the innermost first
 
 
 @contextmanager
@@ -57,8 +59,8 @@ def apply_best(*logs: PathLike | list[PathLike], strict: bool = False) -> Iterat
     paths = [path for log in logs for path in (log if isinstance(log, list) else [log])]
     if not paths:
         raise ArgumentTypeError("apply_best needs at least one log")
-    shelf = Shelf(", ".join(map(str, paths)), Standings.read(paths), strict)
-    token = applied.set((shelf, *applied.get()))
+    layer = AppliedLogs(", ".join(map(str, paths)), Leaderboards.read(paths), strict)
+    token = applied.set((layer, *applied.get()))
     try:
         yield
     finally:
@@ -91,20 +93,20 @@ def choose(task: Task, target: Target, config: Config | None = None) -> Choice:
         given = task.space(target).checked(config)
         return _compiled(task, target, Provenance("given", given, "the config was given"))
     default = task.space(target).default
-    shelves = _shelves()
+    layers = _layers()
     notes = []
-    for shelf in shelves:
-        record = shelf.standings.best(task, target.device) or _of_earlier_formula(
-            shelf, task, target
+    for logs in layers:
+        record = logs.leaderboards.best(task, target.device) or _of_earlier_formula(
+            logs, task, target
         )
         if record is None:
             continue
         try:
-            return _from_record(task, target, record, shelf)
+            return _from_record(task, target, record, logs)
         except Exception as error:  # a user's template may raise anything for a config
-            notes.append(f"the record of {shelf.name} is passed over ({error})")
+            notes.append(f"the record of {logs.name} is passed over ({error})")
     notes = notes or [f"no log has a record of this task on {target.device}"]
-    if shelves[-1].is_strict:
+    if layers[-1].is_strict:
         notes.append("strict=True adapts nothing")
     else:
         try:
@@ -119,20 +121,20 @@ def timed_code(task: Task, target: Target, config: Config) -> Binary:
     return target.compile(Recipe.of(task.schedule(config, target)).schedule())
 
 
-def _from_record(task: Task, target: Target, record: Record, shelf: Shelf) -> Choice:
+def _from_record(task: Task, target: Target, record: Record, logs: AppliedLogs) -> Choice:
     space = task.space(target)
     config = space.completed(record.config)
     if config is not None and record.is_of(task):
         binary = timed_code(task, target, config)
-        explanation = f"the best record of {shelf.name}: {_cited(record)}"
+        explanation = f"the best record of {logs.name}: {_cited(record)}"
         if caveat := record.caveat(code_digest(binary)):
             explanation += f"; {caveat}"
         return Choice(Provenance("tuned", config, explanation), binary)
     change = "its knobs have changed" if record.is_of(task) else "its definition has changed"
-    if shelf.is_strict:
+    if logs.is_strict:
         raise InputError(change)
     explanation = (
-        f"{shelf.name} has a record of this workload, but {change} since; "
+        f"{logs.name} has a record of this workload, but {change} since; "
         f"adapted from {_cited(record)}"
     )
     return _compiled(task, target, Provenance("nearest", space.nearest(record.config), explanation))
@@ -156,11 +158,11 @@ def _compiled(task: Task, target: Target, provenance: Provenance) -> Choice:
 
 def applied_digests() -> tuple[bytes, ...]:
     """What tells the logs in force from others that could make another build."""
-    return tuple(shelf.digest for shelf in applied.get())
+    return tuple(logs.digest for logs in applied.get())
 
 
 def known_winners() -> list[Record]:
-    return [record for shelf in _shelves() for record in shelf.standings.winners()]
+    return [record for logs in _layers() for record in logs.leaderboards.winners()]
 
 
 def shipped_logs() -> list[Path]:
@@ -168,24 +170,24 @@ def shipped_logs() -> list[Path]:
 
 
 @cache
-def _shipped() -> Shelf:
-    return Shelf("the shipped logs", Standings.read(shipped_logs()))
+def _shipped() -> AppliedLogs:
+    return AppliedLogs("the shipped logs", Leaderboards.read(shipped_logs()))
 
 
-def _shelves() -> list[Shelf]:
-    shelves = []
-    for shelf in applied.get():
-        shelves.append(shelf)
-        if shelf.is_strict:
-            return shelves
-    return [*shelves, _shipped()]
+def _layers() -> list[AppliedLogs]:
+    layers = []
+    for logs in applied.get():
+        layers.append(logs)
+        if logs.is_strict:
+            return layers
+    return [*layers, _shipped()]
 
 
-def _of_earlier_formula(shelf: Shelf, task: Task, target: Target) -> Record | None:
+def _of_earlier_formula(logs: AppliedLogs, task: Task, target: Target) -> Record | None:
     """The latest winner of a user's operator of this name, before it was edited."""
     if "<lambda>" in str(task):  # they all have one name, so their text says nothing
         return None
-    winners = shelf.standings.winners()
+    winners = logs.leaderboards.winners()
     alike = (r for r in winners if r.workload == str(task) and r.target == target.device)
     return max(alike, key=lambda record: record.date, default=None)
 

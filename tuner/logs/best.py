@@ -16,7 +16,7 @@ _TRIALS_KEPT = 16
 _Rank: TypeAlias = tuple[float, bool, str]
 
 
-class Standing:
+class Leaderboard:
     """What matters of one task's records on one device. Their order in the files does not."""
 
     def __init__(self, first: Record) -> None:
@@ -79,9 +79,9 @@ class Standing:
         return self.default.time / self.best.time if self.best and self.default else None
 
 
-class Standings:
+class Leaderboards:
     def __init__(self, records: Iterable[Record] = ()) -> None:
-        self._table: dict[tuple[str, object], Standing] = {}
+        self._table: dict[tuple[str, object], Leaderboard] = {}
         for record in records:
             self.add(record)
 
@@ -91,31 +91,31 @@ class Standings:
 
     def add(self, record: Record) -> None:
         place = record.key, record.target.identity
-        standing = self._table.get(place)
-        if standing is None:
-            standing = self._table[place] = Standing(record)
-        standing.add(record)
+        leaderboard = self._table.get(place)
+        if leaderboard is None:
+            leaderboard = self._table[place] = Leaderboard(record)
+        leaderboard.add(record)
 
     def best(self, task: Task, device: Device) -> Record | None:
         """Among the records of the task's own key, and of other texts for the same graph."""
         own = [
-            standing
-            for standing in self._table.values()
-            if standing.sample.target == device
-            and (task.hash in standing.hashes or standing.sample.is_of(task))
+            leaderboard
+            for leaderboard in self._table.values()
+            if leaderboard.sample.target == device
+            and (task.hash in leaderboard.hashes or leaderboard.sample.is_of(task))
         ]
         if not own:
             return None
-        together = Standing(own[0].sample)
-        for standing in own:
-            for record in standing.deciding:
+        together = Leaderboard(own[0].sample)
+        for leaderboard in own:
+            for record in leaderboard.deciding:
                 together.add(record)
         return together.best
 
     def winners(self) -> list[Record]:
-        return [best for standing in self if (best := standing.best)]
+        return [best for leaderboard in self if (best := leaderboard.best)]
 
-    def __iter__(self) -> Iterator[Standing]:
+    def __iter__(self) -> Iterator[Leaderboard]:
         """By device, and then by workload."""
         return iter(
             sorted(

@@ -13,7 +13,7 @@ import msgspec
 from tunewright.compiler.backends.target import Target
 from tunewright.ops.templates.knobs import Config, agrees
 from tunewright.tuner.logs import files
-from tunewright.tuner.logs.best import Standings
+from tunewright.tuner.logs.best import Leaderboards
 from tunewright.tuner.logs.record import VERSION, Record, config_key
 from tunewright.tuner.measuring.messages import Outcome, Round
 from tunewright.tuner.tasks.task import Task
@@ -21,26 +21,26 @@ from tunewright.tuner.tasks.task import Task
 _MOST_TRIALS_OF_OTHERS = 20_000
 
 
-class Archive:
+class TuningLog:
     """What a log held when a run began, for the tasks of that run."""
 
     def __init__(self, path: files.PathLike, tasks: Iterable[Task], target: Target) -> None:
         self.path = Path(path)
         self.run = uuid.uuid4().hex[:12]
-        self.standings = Standings()
+        self.leaderboards = Leaderboards()
         self.trials: dict[Task, list[Record]] = {task: [] for task in tasks}
         self.others: deque[Record] = deque(maxlen=_MOST_TRIALS_OF_OTHERS)
         self._owners: dict[tuple[str, str], Task | None] = {}
         device = target.device
         for record in files.read_log(path) if self.path.exists() else ():
-            self.standings.add(record)
+            self.leaderboards.add(record)
             if record.target == device:
                 self._file(record)
 
     def add(self, records: Sequence[Record]) -> None:
         files.append(self.path, records)
         for record in records:
-            self.standings.add(record)
+            self.leaderboards.add(record)
             self._file(record)
 
     def _file(self, record: Record) -> None:
@@ -51,21 +51,23 @@ class Archive:
         (self.others if owner is None else self.trials[owner]).append(record)
 
 
-class Journal:
-    def __init__(self, archive: Archive, task: Task, target: Target, cache: str = "warm") -> None:
-        self.archive = archive
+class TaskHistory:
+    def __init__(
+        self, tuning_log: TuningLog, task: Task, target: Target, cache: str = "warm"
+    ) -> None:
+        self.tuning_log = tuning_log
         self.task = task
         self.target = target
         self.cache = cache
         self.space = task.space(target)
         self.default = self.space.default
-        earlier = (self._completed(r) for r in archive.trials[task] if r.cache == cache)
+        earlier = (self._completed(r) for r in tuning_log.trials[task] if r.cache == cache)
         self.records = [record for record in earlier if record]
 
     @property
     def winner(self) -> Record | None:
         """The record that a build would use."""
-        best = self.archive.standings.best(self.task, self.target.device)
+        best = self.tuning_log.leaderboards.best(self.task, self.target.device)
         return best and self._completed(best)
 
     def winner_within(self, fixed: Config) -> Record | None:
@@ -95,7 +97,7 @@ class Journal:
     def log_round(self, configs: Sequence[Config], result: Round) -> list[Record]:
         # The latest round decides, even if another machine's clock ran ahead of this one.
         date = datetime.now(UTC)
-        if earlier := self.archive.standings.best(self.task, self.target.device):
+        if earlier := self.tuning_log.leaderboards.best(self.task, self.target.device):
             date = max(date, earlier.date + timedelta(microseconds=1))
         records = [
             self._record(config, outcome, "final", date)
@@ -110,7 +112,7 @@ class Journal:
         return None if config is None else msgspec.structs.replace(record, config=config)
 
     def _log(self, records: list[Record]) -> list[Record]:
-        self.archive.add(records)
+        self.tuning_log.add(records)
         self.records += records
         return records
 
@@ -133,7 +135,7 @@ class Journal:
             code=outcome.code,
             spread=outcome.spread and round(outcome.spread, 4),
             pace=outcome.pace and round(outcome.pace, 3),
-            run=self.archive.run,
+            run=self.tuning_log.run,
             phase=phase,
             date=date,
             cache="cold" if self.cache == "cold" else "warm",

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tunewright.compiler.errors import InputError
-from tunewright.tuner.logs.best import Standings
+from tunewright.tuner.logs.best import Leaderboards
 from tunewright.tuner.logs.files import read_log, write_log
 from tunewright.tuner.logs.record import Record
 
@@ -27,23 +27,23 @@ class Change(NamedTuple):
         }
 
 
-def summary(standings: Standings) -> list[Record]:
+def summary(leaderboards: Leaderboards) -> list[Record]:
     """Each best record, and the default that was timed beside it."""
     return [
         record
-        for standing in standings
-        if standing.best
-        for record in (standing.best, *[standing.default] * (not standing.best.is_default))
+        for leaderboard in leaderboards
+        if leaderboard.best
+        for record in (leaderboard.best, *[leaderboard.default] * (not leaderboard.best.is_default))
         if record
     ]
 
 
-def write_summary(standings: Standings, sources: Sequence[Path], out: Path) -> int:
+def write_summary(leaderboards: Leaderboards, sources: Sequence[Path], out: Path) -> int:
     """Refuses to replace a file that holds trials which would be lost."""
-    records = summary(standings)
+    records = summary(leaderboards)
     if out.exists():
-        earlier = Standings.read([out])
-        for lost in (old for old, new in changes(earlier, standings) if old and not new):
+        earlier = Leaderboards.read([out])
+        for lost in (old for old, new in changes(earlier, leaderboards) if old and not new):
             raise InputError(
                 f"writing {out} would drop trials of {lost.workload}, which the inputs lack; "
                 "choose another file"
@@ -56,7 +56,7 @@ def write_summary(standings: Standings, sources: Sequence[Path], out: Path) -> i
     return len(records)
 
 
-def changes(old: Standings, new: Standings) -> Iterator[Change]:
+def changes(old: Leaderboards, new: Leaderboards) -> Iterator[Change]:
     """Records are matched by key, or by workload where a user's definition has changed."""
     unmatched = {(record.key, record.target): record for record in old.winners()}
     winners = new.winners()

@@ -53,10 +53,10 @@ class ClusterMeasurer(Measurer):
         except BaseException:
             self.close()
             raise
-        self._session = remote.Session(self._name, self.target, timeout)
+        self._identity = remote.Client(self._name, self.target, timeout)
 
     @property
-    def appetite(self) -> int:
+    def free_slots(self) -> int:
         """Nothing until a whole batch is wanted, since a search pays for each batch it picks."""
         places = _TASKS_PER_WORKER * max(len(self._workers), 1)
         return 0 if self.pending >= places else max(places - self.pending, _SMALLEST_BATCH)
@@ -69,8 +69,8 @@ class ClusterMeasurer(Measurer):
         self._waiting.append(_Request(remote.measure, job, (candidate, best)))
         self._dispatch()
 
-    def collect(self, chores: Iterable[object] = ()) -> Iterator[tuple[Candidate, Outcome]]:
-        """The chores are left, since a worker may be timing on this very machine."""
+    def collect(self, idle_work: Iterable[object] = ()) -> Iterator[tuple[Candidate, Outcome]]:
+        """The idle_work are left, since a worker may be timing on this very machine."""
         for request, worker, outcome in self._answers():
             yield request.arguments[0], outcome._replace(worker=worker)
 
@@ -181,7 +181,7 @@ class ClusterMeasurer(Measurer):
         ):
             function, job, arguments = request = self._waiting.popleft()
             message = _Sealed(
-                (self._session, job.key if (address, job.key) in self._sent else job, *arguments)
+                (self._identity, job.key if (address, job.key) in self._sent else job, *arguments)
             )
             with self._reaching_scheduler():
                 future = self._client.submit(

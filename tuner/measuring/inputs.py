@@ -26,7 +26,7 @@ def random_inputs(graph: Graph, seed: int = 0, positive: bool = False) -> list[A
     """Mild ones, which make a fair timing."""
     generator = np.random.default_rng(seed)
     special = dict(_indices(fuse(graph), generator))
-    products = (d for d in graph.definitions if d.reduction and d.reduction.attr.reducer is PROD)
+    products = (d for d in graph.definitions if d.reduction and d.reduction.reducer is PROD)
     factors = max((math.prod(k.extent for k in d.reduce_axes) for d in products), default=0)
 
     def values(buffer: Buffer) -> Array:
@@ -71,7 +71,7 @@ def _constants(graph: Graph) -> list[float]:
     """Those that values, and not only indices, are compared or combined with."""
     bodies = [each.body for each in graph.definitions if isinstance(each, Formula)]
     on_values = (expr for expr in walk(*bodies) if expr.buffers and expr.op is not Op.LOAD)
-    found = {arg.attr for expr in on_values for arg in expr.args if arg.op is Op.CONST}
+    found = {arg.value for expr in on_values for arg in expr.args if arg.op is Op.CONST}
     return sorted({0, 1, *(abs(value) for value in found if math.isfinite(value))})
 
 
@@ -121,7 +121,7 @@ def _indices(
     for definition in graph.definitions:
         if isinstance(definition, Formula):
             for load in definition.loads:
-                for index, extent in zip(load.args, load.attr.shape):
+                for index, extent in zip(load.args, load.buffer.shape):
                     yield from (below(buffer, extent) for buffer in index.buffers)
         elif isinstance(definition, Routine) and (pattern := definition.pattern):
             match pattern.kind, pattern.operands:

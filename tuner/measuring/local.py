@@ -53,7 +53,7 @@ class LocalMeasurer(Measurer):
         self._vetted: set[tuple[str, str]] = set()  # those that passed the harsh inputs
 
     @property
-    def appetite(self) -> int:
+    def free_slots(self) -> int:
         return _CANDIDATES_PER_WORKER * len(self._workers) - len(self._queue)
 
     @property
@@ -63,13 +63,13 @@ class LocalMeasurer(Measurer):
     def submit(self, job: Job, candidate: Candidate, best: float) -> None:
         self._queue.append((job, candidate, best))
 
-    def collect(self, chores: Iterable[object] = ()) -> Iterator[tuple[Candidate, Outcome]]:
+    def collect(self, idle_work: Iterable[object] = ()) -> Iterator[tuple[Candidate, Outcome]]:
         queue, self._queue = self._queue, []
         if not queue:
             return
         fastest = math.inf
         with self._gate(False):
-            binaries = self._compile(queue[0][0], [c for _, c, _ in queue], iter(chores))
+            binaries = self._compile(queue[0][0], [c for _, c, _ in queue], iter(idle_work))
         for (job, candidate, best), compiled in zip(queue, binaries):
             outcome = (
                 compiled
@@ -180,7 +180,7 @@ class LocalMeasurer(Measurer):
             ) from None
 
     def _compile(
-        self, job: Job, candidates: Sequence[Candidate], chores: Iterator[object]
+        self, job: Job, candidates: Sequence[Candidate], idle_work: Iterator[object]
     ) -> list[Any]:
         """A binary or an outcome for each. The first worker sets the job up meanwhile."""
         results: list[Any] = [None] * len(candidates)
@@ -194,7 +194,7 @@ class LocalMeasurer(Measurer):
                     position, candidate = waiting.popleft()
                     self._alive(number).send("compile", candidate.recipe)
                     working[number] = position, time.monotonic() + _COMPILE_TIMEOUT
-            patience = 1.0 if next(chores, _DONE) is _DONE else 0
+            patience = 1.0 if next(idle_work, _DONE) is _DONE else 0
             answered = wait([self._workers[number].connection for number in working], patience)
             for number, (position_or_none, deadline) in list(working.items()):
                 worker = self._workers[number]

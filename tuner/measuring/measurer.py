@@ -21,7 +21,7 @@ class Measurer(ABC):
 
     @property
     @abstractmethod
-    def appetite(self) -> int:
+    def free_slots(self) -> int:
         """How many more candidates it wants before the next `collect`."""
 
     @property
@@ -34,8 +34,8 @@ class Measurer(ABC):
         """`best` is the time to beat. One that is far behind is not timed again."""
 
     @abstractmethod
-    def collect(self, chores: Iterable[object] = ()) -> Iterator[tuple[Candidate, Outcome]]:
-        """Waits for at least one. Meanwhile it steps through `chores`, where no timing suffers."""
+    def collect(self, idle_work: Iterable[object] = ()) -> Iterator[tuple[Candidate, Outcome]]:
+        """Waits for at least one. Meanwhile it steps through `idle_work`, if no timing suffers."""
 
     @abstractmethod
     def abandon(self) -> None:

@@ -20,13 +20,13 @@ from tunewright.tuner.measuring.local import LocalMeasurer
 from tunewright.tuner.measuring.measurer import Candidate
 from tunewright.tuner.measuring.messages import Job, Outcome, Round
 
-_MOST_SESSIONS = 2  # a client that is killed never says goodbye
+_MOST_CLIENTS = 2  # a client that is killed never says goodbye
 
 _lock = threading.Lock()  # a Dask worker has several threads, and a measurer serves one
-_sessions: dict[str, tuple[LocalMeasurer, dict[str, Job]]] = {}
+_clients: dict[str, tuple[LocalMeasurer, dict[str, Job]]] = {}
 
 
-class Session(NamedTuple):
+class Client(NamedTuple):
     name: str
     target: Target
     timeout: float | None
@@ -49,9 +49,9 @@ def describe(target: str) -> tuple[Target, int]:
     return found, host.memory_bytes()
 
 
-def measure(session: Session, job: Job | str, candidate: Candidate, best: float) -> Outcome | None:
+def measure(client: Client, job: Job | str, candidate: Candidate, best: float) -> Outcome | None:
     """A job that was sent before is named by its key. None asks for it again."""
-    with _opened(session, job) as (measurer, known):
+    with _opened(client, job) as (measurer, known):
         if known is None:
             return None
         measurer.submit(known, candidate, best)
@@ -60,20 +60,20 @@ def measure(session: Session, job: Job | str, candidate: Candidate, best: float)
 
 
 def compare(
-    session: Session,
+    client: Client,
     job: Job | str,
     candidates: Sequence[Candidate],
     seconds: float,
     slowest: float,
 ) -> Round | None:
-    with _opened(session, job) as (measurer, known):
+    with _opened(client, job) as (measurer, known):
         return known and measurer.compare(known, candidates, seconds, slowest)
 
 
 def release(name: str) -> None:
     with _lock:
-        if name in _sessions:
-            _sessions.pop(name)[0].close()
+        if name in _clients:
+            _clients.pop(name)[0].close()
 
 
 @contextmanager
@@ -94,12 +94,12 @@ def device_gate(target: Target, is_timing: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _opened(session: Session, job: Job | str) -> Iterator[tuple[LocalMeasurer, Job | None]]:
+def _opened(client: Client, job: Job | str) -> Iterator[tuple[LocalMeasurer, Job | None]]:
     with _lock:
-        if session.name not in _sessions:
-            if len(_sessions) >= _MOST_SESSIONS:
-                _sessions.pop(next(iter(_sessions)))[0].close()
-            gate = partial(device_gate, session.target)
-            _sessions[session.name] = LocalMeasurer(session.target, session.timeout, 1, gate), {}
-        measurer, jobs = _sessions[session.name]
+        if client.name not in _clients:
+            if len(_clients) >= _MOST_CLIENTS:
+                _clients.pop(next(iter(_clients)))[0].close()
+            gate = partial(device_gate, client.target)
+            _clients[client.name] = LocalMeasurer(client.target, client.timeout, 1, gate), {}
+        measurer, jobs = _clients[client.name]
         yield measurer, jobs.get(job) if isinstance(job, str) else jobs.setdefault(job.key, job)

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from tunewright.compiler.errors import InputError
 from tunewright.ops.templates.knobs import Config, agrees
-from tunewright.tuner.logs.history import Journal
+from tunewright.tuner.logs.history import TaskHistory
 from tunewright.tuner.logs.record import config_key
 from tunewright.tuner.measuring.measurer import Candidate, Measurer
 from tunewright.tuner.measuring.messages import Job, Recipe
@@ -15,15 +15,15 @@ _NEWCOMERS = 6
 _CONTENDING = 1.3  # times the fastest
 
 
-def contenders(journal: Journal, fixed: Config) -> list[Config]:
+def contenders(history: TaskHistory, fixed: Config) -> list[Config]:
     """The few configs that are near enough to the fastest trial to win."""
-    trials = sorted(journal.fastest(fixed), key=lambda record: record.steady_time)
+    trials = sorted(history.fastest(fixed), key=lambda record: record.steady_time)
     near = [r for r in trials if r.steady_time <= _CONTENDING * trials[0].steady_time]
     return [record.config for record in near[:_NEWCOMERS]]
 
 
 def final_round(
-    journal: Journal,
+    history: TaskHistory,
     measurer: Measurer,
     job: Job,
     newcomers: Sequence[Config],
@@ -35,26 +35,26 @@ def final_round(
     Where the harsh inputs show every newcomer wrong, the next fastest get a round of their own.
     """
     while True:
-        candidates = _entrants(journal, newcomers, fixed)
-        times = {config_key(record.config): record.time for record in journal.fastest()}
+        candidates = _entrants(history, newcomers, fixed)
+        times = {config_key(record.config): record.time for record in history.fastest()}
         slowest = max((times.get(config_key(c.config), math.inf) for c in candidates), default=0)
         result = measurer.compare(job, candidates, seconds, slowest)
-        records = journal.log_round([candidate.config for candidate in candidates], result)
+        records = history.log_round([candidate.config for candidate in candidates], result)
         statuses = {record.status for record in records if record.config in newcomers}
-        newcomers = contenders(journal, fixed)
+        newcomers = contenders(history, fixed)
         if statuses != {"wrong"} or not newcomers:
             return result.busy
 
 
-def _entrants(journal: Journal, newcomers: Sequence[Config], fixed: Config) -> list[Candidate]:
-    configs = [journal.default] if agrees(journal.default, fixed) else []
+def _entrants(history: TaskHistory, newcomers: Sequence[Config], fixed: Config) -> list[Candidate]:
+    configs = [history.default] if agrees(history.default, fixed) else []
     # The winner of an earlier round defends its place in the log, whatever is locked now.
-    winner = journal.winner
+    winner = history.winner
     if winner and (winner.phase == "final" or agrees(winner.config, fixed)):
         configs.append(winner.config)
-    tried = {config_key(record.config) for record in journal.records}
-    failed = tried - {config_key(record.config) for record in journal.fastest()}
-    plan = journal.task.plan(journal.target)
+    tried = {config_key(record.config) for record in history.records}
+    failed = tried - {config_key(record.config) for record in history.fastest()}
+    plan = history.task.plan(history.target)
     candidates = []
     for key, config in {config_key(c): c for c in (*configs, *newcomers)}.items():
         if key not in failed:

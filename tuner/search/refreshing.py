@@ -10,8 +10,8 @@ from tunewright.compiler.backends.registry import target_for
 from tunewright.compiler.backends.target import Target
 from tunewright.compiler.errors import InputError
 from tunewright.tuner.dispatch.building import timed_code
-from tunewright.tuner.logs.best import Standings
-from tunewright.tuner.logs.history import Archive, Journal
+from tunewright.tuner.logs.best import Leaderboards
+from tunewright.tuner.logs.history import TaskHistory, TuningLog
 from tunewright.tuner.logs.record import Record
 from tunewright.tuner.measuring.jobs import job_for
 from tunewright.tuner.measuring.local import LocalMeasurer
@@ -40,7 +40,7 @@ class Refresh(NamedTuple):
 
 def refresh(log: Path) -> Iterator[Refresh]:
     """Each new round is appended to the log."""
-    for device, winners in groupby(Standings.read([log]).winners(), lambda r: r.target):
+    for device, winners in groupby(Leaderboards.read([log]).winners(), lambda r: r.target):
         target = target_for(device)
         if target is None:
             yield from (Refresh(record, Status.OTHER_DEVICE) for record in winners)
@@ -60,10 +60,12 @@ def _refresh_device(log: Path, target: Target, winners: list[Record]) -> Iterato
         except InputError as error:
             yield Refresh(record, Status.STALE, detail=str(error))
     if outdated:
-        archive = Archive(log, [task for task, _ in outdated], target)
+        tuning_log = TuningLog(log, [task for task, _ in outdated], target)
         with LocalMeasurer(target) as measurer:
             for task, record in outdated:
-                yield _timed_again(record, Journal(archive, task, target, record.cache), measurer)
+                yield _timed_again(
+                    record, TaskHistory(tuning_log, task, target, record.cache), measurer
+                )
 
 
 def _is_current(record: Record, task: Task, target: Target) -> bool:
@@ -76,13 +78,13 @@ def _is_current(record: Record, task: Task, target: Target) -> bool:
         return False
 
 
-def _timed_again(before: Record, journal: Journal, measurer: Measurer) -> Refresh:
-    leaders = [journal.space.nearest(before.config), *contenders(journal, {})]
-    job = job_for(journal.task, measurer, cache=before.cache)
-    known = len(journal.records)
-    final_round(journal, measurer, job, leaders, _ROUND_SECONDS, {})
-    new = journal.records[known:]
+def _timed_again(before: Record, history: TaskHistory, measurer: Measurer) -> Refresh:
+    leaders = [history.space.nearest(before.config), *contenders(history, {})]
+    job = job_for(history.task, measurer, cache=before.cache)
+    known = len(history.records)
+    final_round(history, measurer, job, leaders, _ROUND_SECONDS, {})
+    new = history.records[known:]
     if any(record.status == "ok" for record in new):
-        return Refresh(before, Status.REFRESHED, journal.winner)
+        return Refresh(before, Status.REFRESHED, history.winner)
     detail = f"{new[0].status}: {new[0].detail}" if new else "none of its configs can be built"
     return Refresh(before, Status.FAILED, detail=detail)

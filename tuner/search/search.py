@@ -13,13 +13,13 @@ from tunewright.compiler.errors import InputError
 from tunewright.ops.templates.knobs import Config
 from tunewright.tuner.dispatch.building import known_winners
 from tunewright.tuner.dispatch.nearest import adaptations
-from tunewright.tuner.logs.history import Journal
+from tunewright.tuner.logs.history import TaskHistory
 from tunewright.tuner.logs.record import Record, config_key
 from tunewright.tuner.measuring.measurer import Candidate, Measurer
 from tunewright.tuner.measuring.messages import Job, Outcome, Recipe
 from tunewright.tuner.search.final_round import contenders, final_round
 from tunewright.tuner.search.strategies import strategy_named
-from tunewright.tuner.search.strategies.strategy import Brief
+from tunewright.tuner.search.strategies.strategy import SearchContext
 
 _BUSY = 0.15  # of the CPUs
 
@@ -43,7 +43,7 @@ class Budget:
 class Search:
     def __init__(
         self,
-        journal: Journal,
+        history: TaskHistory,
         measurer: Measurer,
         job: Job,
         strategy: str = "xgboost",
@@ -51,39 +51,41 @@ class Search:
         fixed: Config | None = None,
         watcher: Callable[["Search", Record | None], None] = lambda *_: None,
     ) -> None:
-        self.journal, self.task = journal, journal.task
+        self.history, self.task = history, history.task
         self.fixed = fixed = fixed or {}
-        self.best = min((record.time for record in journal.fastest(fixed)), default=math.inf)
-        self.history: list[tuple[float, float]] = []  # when each new trial ended, and its seconds
+        self.best = min((record.time for record in history.fastest(fixed)), default=math.inf)
+        self.timeline: list[tuple[float, float]] = []  # when each new trial ended, and its seconds
         self.failures: Counter[str] = Counter()
         self.by_worker: dict[str, Counter[str]] = {}
         self.stopped = ""
         self.is_noisy = False
         self._measurer, self._job, self._watcher = measurer, job, watcher
-        self._plan = self.task.plan(journal.target)
+        self._plan = self.task.plan(history.target)
         self._spent, self._since = 0.0, time.monotonic()
-        archive = journal.archive
-        winners = [*archive.standings.winners(), *known_winners()]
+        tuning_log = history.tuning_log
+        winners = [*tuning_log.leaderboards.winners(), *known_winners()]
         hints = [
             adapted.config
-            for prefix in journal.space.prefixes
-            for adapted in adaptations(self.task, journal.target, winners, journal.default, prefix)
+            for prefix in history.space.prefixes
+            for adapted in adaptations(self.task, history.target, winners, history.default, prefix)
         ]
-        hints = [journal.space.nearest({**hint, **fixed}) for hint in hints] if fixed else hints
-        others = [r for task, trials in archive.trials.items() if task != self.task for r in trials]
-        generator = np.random.default_rng([seed, len(journal.records)])
-        brief = Brief(
-            self._plan, journal.target, generator, fixed, hints, [*archive.others, *others]
+        hints = [history.space.nearest({**hint, **fixed}) for hint in hints] if fixed else hints
+        others = [
+            r for task, trials in tuning_log.trials.items() if task != self.task for r in trials
+        ]
+        generator = np.random.default_rng([seed, len(history.records)])
+        context = SearchContext(
+            self._plan, history.target, generator, fixed, hints, [*tuning_log.others, *others]
         )
-        self._strategy = strategy_named(strategy)(brief)
+        self._strategy = strategy_named(strategy)(context)
         for record in {
-            config_key(r.config): r for r in journal.records if r.phase != "final"
+            config_key(r.config): r for r in history.records if r.phase != "final"
         }.values():
             self._strategy.observe(record.config, record.steady_time)
 
     @property
     def trials(self) -> int:
-        return len(self.history)
+        return len(self.timeline)
 
     @property
     def elapsed(self) -> float:
@@ -92,7 +94,7 @@ class Search:
 
     @property
     def default_seconds(self) -> float | None:
-        times = [record.time for record in self.journal.records if record.is_default]
+        times = [record.time for record in self.history.records if record.is_default]
         return times[-1] if times and times[-1] < math.inf else None
 
     def run(
@@ -108,9 +110,11 @@ class Search:
             while (
                 not self.stopped
                 and not is_cancelled()
-                and (self.elapsed < until or not self.journal.records)
+                and (self.elapsed < until or not self.history.records)
             ):
-                wanted = int(min(measurer.appetite, budget.trials - self.trials - measurer.pending))
+                wanted = int(
+                    min(measurer.free_slots, budget.trials - self.trials - measurer.pending)
+                )
                 configs = self._first() if not self.trials else []
                 if not configs and wanted > 0:
                     progress = max(self.elapsed / budget.seconds, self.trials / budget.trials)
@@ -119,7 +123,7 @@ class Search:
                     self._submit(config)
                 if not configs and not measurer.pending and wanted > 0:
                     self.stopped = "every config was tried"
-                for candidate, outcome in measurer.collect(strategy.chores):
+                for candidate, outcome in measurer.collect(strategy.idle_work):
                     self._note(candidate.config, outcome)
                     if is_cancelled() or (self.elapsed >= budget.seconds and self.best < math.inf):
                         break
@@ -136,23 +140,23 @@ class Search:
 
     def finish(self, seconds: float) -> None:
         """The final round, whose times decide."""
-        if newcomers := contenders(self.journal, self.fixed):
+        if newcomers := contenders(self.history, self.fixed):
             self._watcher(self, None)
             busy = final_round(
-                self.journal, self._measurer, self._job, newcomers, seconds, self.fixed
+                self.history, self._measurer, self._job, newcomers, seconds, self.fixed
             )
             self.is_noisy = busy > _BUSY
 
     def result(self, is_interrupted: bool = False) -> Result | None:
         """None if no trial succeeded."""
         if is_interrupted:
-            best = next(iter(self.journal.fastest(self.fixed)), None)
+            best = next(iter(self.history.fastest(self.fixed)), None)
         else:
-            best = self.journal.winner_within(self.fixed)
+            best = self.history.winner_within(self.fixed)
         if best is None:
             return None
         config, stopped = (
-            self.journal.space.nearest(best.config),
+            self.history.space.nearest(best.config),
             "interrupted" if is_interrupted else self.stopped,
         )
         return Result(
@@ -167,7 +171,7 @@ class Search:
 
     def _first(self) -> list[Config]:
         """The default under the locks, alone, so that the first result comes soon."""
-        return self._strategy.claim([self.journal.space.nearest(self.fixed)], 1)
+        return self._strategy.claim([self.history.space.nearest(self.fixed)], 1)
 
     def _submit(self, config: Config) -> None:
         try:
@@ -182,9 +186,9 @@ class Search:
     def _note(self, config: Config, outcome: Outcome) -> None:
         if outcome.status == "duplicate":
             return
-        record = self.journal.log_trial(config, outcome, "search")
+        record = self.history.log_trial(config, outcome, "search")
         self._strategy.observe(config, record.steady_time)
-        self.history.append((self.elapsed, record.time))
+        self.timeline.append((self.elapsed, record.time))
         self.best = min(self.best, record.time)
         if outcome.status != "ok":
             self.failures[outcome.status] += 1

@@ -12,7 +12,7 @@ from tunewright.compiler.errors import InputError, unknown_name
 from tunewright.ops.templates.knobs import Config
 from tunewright.tuner.errors import TuningError
 from tunewright.tuner.logs.files import PathLike, default_log
-from tunewright.tuner.logs.history import Archive, Journal
+from tunewright.tuner.logs.history import TaskHistory, TuningLog
 from tunewright.tuner.logs.record import Record
 from tunewright.tuner.measuring.jobs import job_for
 from tunewright.tuner.measuring.local import LocalMeasurer
@@ -86,12 +86,12 @@ class Tuning:
             }
             target = measurer.target
             fixed = {task: _locks(task, target, options.fixed) for task in jobs}
-            self.archive = Archive(options.log or default_log(target.device), jobs, target)
+            self.tuning_log = TuningLog(options.log or default_log(target.device), jobs, target)
 
             def begin(task: Task) -> Search:
-                journal = Journal(self.archive, task, target, options.cache)
+                history = TaskHistory(self.tuning_log, task, target, options.cache)
                 search = Search(
-                    journal,
+                    history,
                     measurer,
                     jobs[task],
                     options.strategy,
@@ -192,7 +192,7 @@ def tune(
 
 
 def why_nothing_succeeded(search: Search) -> str:
-    failure = next((r for r in search.journal.records if r.status != "ok"), None)
+    failure = next((r for r in search.history.records if r.status != "ok"), None)
     cause = f"; the first was {failure.status} ({failure.detail})" if failure else ""
     return f"no trial of {search.task} succeeded{cause}"
 
@@ -210,8 +210,8 @@ def _final_seconds(budget: float) -> float:
 def _expected_gain(search: Search) -> float:
     """Seconds per call for each second of search: what the latest half won, and a fading hope."""
     earlier = min(
-        (seconds for when, seconds in search.history if when <= search.elapsed / 2),
+        (seconds for when, seconds in search.timeline if when <= search.elapsed / 2),
         default=search.best,
     )
-    hope = 0.3 * search.best / math.sqrt(len(search.journal.records) + 1)
+    hope = 0.3 * search.best / math.sqrt(len(search.history.records) + 1)
     return (min(earlier, 2 * search.best) - search.best + hope) / (search.elapsed + _SLICE_SECONDS)

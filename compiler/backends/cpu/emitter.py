@@ -100,9 +100,9 @@ class _CpuEmitter(Emitter):
             name = f"llvm.{expr.op}imum.{suffix_of(expr.dtype, lanes)}"
             return code.call(operands[0].type, name, *operands)
         if expr.op is Op.DOT:
-            feature, name = _DOT_PRODUCTS.get((expr.attr, lanes), ("", ""))
+            feature, name = _DOT_PRODUCTS.get((expr.bits, lanes), ("", ""))
             if feature in isa.features:
-                parts = vector_of(f"i{expr.attr}", lanes * 32 // expr.attr)
+                parts = vector_of(f"i{expr.bits}", lanes * 32 // expr.bits)
                 split = [code.convert("bitcast", operand, parts) for operand in operands]
                 # Arm's takes a total to add to. With VNNI, LLVM fuses x86's with the addition.
                 total = [constant(0, I32, lanes)] if is_arm else []

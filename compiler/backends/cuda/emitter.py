@@ -135,7 +135,7 @@ class KernelEmitter(Emitter, ABC):
         result = Value("i64", "0")
         for shift in (Value("i64", str(n)) for n in range(0, 8 * expr.dtype.itemsize, 32)):
             word = self.exchange(
-                code.convert("trunc", code.binary("lshr", whole, shift), "i32"), expr.attr
+                code.convert("trunc", code.binary("lshr", whole, shift), "i32"), expr.distance
             )
             result = code.binary(
                 "or", result, code.binary("shl", code.convert("zext", word, "i64"), shift)

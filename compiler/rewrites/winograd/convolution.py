@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 from tunewright.compiler.ir import affine
 from tunewright.compiler.ir.expr import Var
 from tunewright.compiler.rewrites.contraction import COLUMNS, ROWS, Contraction
-from tunewright.compiler.rewrites.padding import Source
+from tunewright.compiler.rewrites.padding import PaddedLoad
 from tunewright.compiler.rewrites.winograd.matrices import POINTS
 
 _FEWEST_CHANNELS = 8
@@ -23,14 +23,14 @@ class Window(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Convolution:
     contraction: Contraction
-    image: Source
+    image: PaddedLoad
     windows: tuple[Window, Window]
     channels: int  # which dimension of the image
 
     @classmethod
     def of(cls, contraction: Contraction) -> Self | None:
         product = contraction.product
-        image = Source.of(product.operands[ROWS])
+        image = PaddedLoad.of(product.operands[ROWS])
         if image is None or not contraction.is_direct or product.total.dtype.kind != "f":
             return None
         if len(product.sides[COLUMNS]) != 1 or product.batch:

@@ -11,7 +11,7 @@ from tunewright.compiler.graph.definitions import Definition, Formula
 from tunewright.compiler.ir import build
 from tunewright.compiler.ir.expr import Buffer, Expr, Op, Var
 from tunewright.compiler.rewrites.contraction import COLUMNS, ROWS, Contraction, Product
-from tunewright.compiler.rewrites.padding import Source
+from tunewright.compiler.rewrites.padding import PaddedLoad
 from tunewright.compiler.rewrites.winograd.convolution import Convolution
 from tunewright.compiler.schedule.stage import Site
 from tunewright.ops.templates.cpu import tiles
@@ -43,7 +43,7 @@ class ContractionTemplate(Template):
             contraction.is_direct and plain.in_words(target.dot_bits)
         ) or plain
         self._is_known = [operand.buffers <= known for operand in product.operands]
-        self._sources = [Source.of(operand) for operand in product.operands]
+        self._sources = [PaddedLoad.of(operand) for operand in product.operands]
         self._channels = self._find_channels()
         self._vectors = self._ranked_vectors()
         convolution = Convolution.of(contraction) if target.winograd else None

@@ -39,7 +39,7 @@ class ReductionTemplate(Template):
         usual = "terms" if self._best.axis in formula.reduce_axes else "outputs"
         axis = self._axes[role := knobs.choice("vectorize", self._axes, usual)]
         # Conditions on vectors wider than a register are packed and unpacked at every step.
-        compares = bool(formula.reduction and formula.reduction.attr.member)
+        compares = bool(formula.reduction and formula.reduction.member)
         most = min(8, ceil_div(axis.extent, lanes))
         vectors = vector_counts(lanes, most) if role == "terms" else powers_of_two(most)
         knobs.offer(Kind.SPLIT, "vectors", vectors, 1 if compares else 4)

@@ -71,10 +71,10 @@ class RowsTemplate(Template):
         """A stage so busy with arithmetic that it can fetch the next rows, and their tensor."""
         own = {member.outputs[0] for member in self.members}
         pairs = (
-            (producer.name, load.attr)
+            (producer.name, load.buffer)
             for producer in self._producers
             for load in term_loads(producer)
-            if load.attr not in own and load.attr.nbytes > SMALLEST_PREFETCHED_BYTES
-            if any(e.op is Op.CALL and load.attr in e.buffers for e in walk(producer.body))
+            if load.buffer not in own and load.buffer.nbytes > SMALLEST_PREFETCHED_BYTES
+            if any(e.op is Op.CALL and load.buffer in e.buffers for e in walk(producer.body))
         )
         return max(pairs, key=lambda pair: pair[1].nbytes, default=None)

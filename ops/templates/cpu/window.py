@@ -9,7 +9,7 @@ from tunewright.compiler.caching import cached_property
 from tunewright.compiler.graph.definitions import Definition, Formula
 from tunewright.compiler.ir import build
 from tunewright.compiler.ir.expr import walk
-from tunewright.compiler.rewrites.padding import Source
+from tunewright.compiler.rewrites.padding import PaddedLoad
 from tunewright.ops.templates.cpu.sweep import direction, in_blocks, offer_threads, sweep
 from tunewright.ops.templates.knobs import Config, Kind, Knobs
 from tunewright.ops.templates.template import Draft, Template, ceil_div, even_blocks, powers_of_two
@@ -33,7 +33,7 @@ class WindowTemplate(Template):
         self._axis = axis
         others = [other for other in formula.axes if other is not axis]
         self._outer, self._rows = others[:-1], others[-1] if others else None
-        sources = (Source.of(expr) for expr in walk(formula.reduction))
+        sources = (PaddedLoad.of(expr) for expr in walk(formula.reduction))
         self._padded = next((source for source in sources if source and source.is_padded), None)
         self._taps = list(formula.reduce_axes)
         while math.prod(tap.extent for tap in self._taps) > _MOST_UNROLLED // 4:

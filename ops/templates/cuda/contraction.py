@@ -15,7 +15,7 @@ from tunewright.compiler.ir import affine, build
 from tunewright.compiler.ir.expr import Buffer, Expr, Var, const
 from tunewright.compiler.ir.loops import LoopKind
 from tunewright.compiler.rewrites.contraction import COLUMNS, ROWS, Contraction, Product
-from tunewright.compiler.rewrites.padding import Source, without_casts
+from tunewright.compiler.rewrites.padding import PaddedLoad, without_casts
 from tunewright.ops.templates.cuda.grid import THREAD_LIMIT, cooperate, spread
 from tunewright.ops.templates.knobs import Config, Kind, Knobs
 from tunewright.ops.templates.template import Draft, Loops, Template, ceil_div, powers_of_two
@@ -124,7 +124,7 @@ class ContractionTemplate(Template):
     def _fill(self, copy: Loops, side: int, width: int, height: int, config: Config) -> None:
         """Neighbouring threads read neighbouring elements, 128 bits at a time where they can."""
         product, (_, depth, across), name = self._product, copy.names, _SIDES[side]
-        source, last = Source.of(product.operands[side]), product.sides[side][-1]
+        source, last = PaddedLoad.of(product.operands[side]), product.sides[side][-1]
         is_deep = (
             source is not None
             and stride(source.load, last) != 1

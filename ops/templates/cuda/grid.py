@@ -27,7 +27,7 @@ def offer_threads(
 def vector_widths(formula: Formula, axis: Var) -> list[int]:
     """Those that make whole loads of up to 128 bits."""
     is_contiguous = all(stride(load, axis) in (0, 1) for load in term_loads(formula))
-    is_even = not any(e.attr == LAZY and axis in e.args[0].variables for e in walk(formula.body))
+    is_even = not any(e.mode is LAZY and axis in e.args[0].variables for e in walk(formula.body))
     most = (
         min(VECTOR_BYTES // widest_dtype(formula).itemsize, 8) if is_contiguous and is_even else 1
     )

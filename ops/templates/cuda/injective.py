@@ -38,7 +38,7 @@ def crossing(formula: Formula) -> tuple[Expr, Var] | None:
         return None
     *others, last = formula.axes
     for load in certain_loads(formula.body):
-        is_alone = sum(other.attr is load.attr for other in formula.loads) == 1
+        is_alone = sum(other.buffer is load.buffer for other in formula.loads) == 1
         if is_alone and is_plain(load) and abs(stride(load, last) or 0) > 1:
             for axis in (
                 x for x in others if stride(load, x) == 1 and x.extent >= _SHORTEST_TRANSPOSED
@@ -70,7 +70,7 @@ class TransposeTemplate(Template):
         layout = [
             axis.name for axis in (*others, last, self._across) if axis in self._load.variables
         ]
-        copy = loops.cache_read([self._load.attr.name], layout)
+        copy = loops.cache_read([self._load.buffer.name], layout)
         columns, x = loops.split(last.name, _TILE)
         rows, steps, y = loops.split(self._across.name, config["block_rows"] // height, height)
         loops.innermost(rows, columns, y, x, steps)

@@ -21,7 +21,7 @@ class ReductionTemplate(Template):
         self._formula = formula
         self._terms = math.prod(axis.extent for axis in formula.reduce_axes)
         last = formula.reduce_axes[-1]
-        largest = max(term_loads(formula), key=lambda load: load.attr.size, default=None)
+        largest = max(term_loads(formula), key=lambda load: load.buffer.size, default=None)
         lies_along = largest is not None and stride(largest, last) == 1 and last.extent >= 16
         self._usual = "terms" if lies_along or not formula.axes else "outputs"
 

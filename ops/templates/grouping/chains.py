@@ -32,7 +32,7 @@ def _chain(
     for producer in reversed(earlier):
         if not isinstance(producer, Formula) or producer.buffer in graph.outputs:
             continue
-        own = [load.args for load in reads if load.attr is producer.buffer]
+        own = [load.args for load in reads if load.buffer is producer.buffer]
         if not own or not may_join(producer):
             continue
         if any(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tunewright.compiler.analysis.accesses import is_plain
 from tunewright.compiler.graph.definitions import Definition, Formula, Graph, live_definitions
 from tunewright.compiler.ir.expr import Expr, Op, loads, walk
-from tunewright.compiler.rewrites.padding import Source
+from tunewright.compiler.rewrites.padding import PaddedLoad
 from tunewright.compiler.schedule import stage_steps
 from tunewright.compiler.schedule.stage import Stage
 
@@ -46,7 +46,7 @@ def _pays_to_inline(producer: Formula, readers: list[Formula], is_prepared: bool
         return False
     evaluations = 0
     for reader in readers:
-        reads = [load for load in reader.loads if load.attr is producer.buffer]
+        reads = [load for load in reader.loads if load.buffer is producer.buffer]
         summed = [load for load in reads if reader.reduction and load in loads(reader.reduction)]
         steps = math.prod(axis.extent for axis in reader.reduce_axes)
         if (
@@ -63,7 +63,7 @@ def _keeps_structure(producer: Formula, reads: list[Expr]) -> bool:
     """Whether a product or a window would still see an array, at most a padded one."""
     if not producer.reads:
         return True
-    source = Source.of(producer.body)
+    source = PaddedLoad.of(producer.body)
     if source is None or not is_plain(source.load):
         return False
     return producer.body is source.load or all(read.is_safe for read in reads)
@@ -75,7 +75,7 @@ def _can_be_epilogue(producer: Formula, readers: list[Formula], is_prepared: boo
     (reader,) = readers
     if stage_steps.obstacle_to_absorbing(producer, reader):
         return False
-    (read,) = (load for load in reader.loads if load.attr is producer.buffer)
+    (read,) = (load for load in reader.loads if load.buffer is producer.buffer)
     used = [index for index in read.args if index.range != (0, 0)]
     axes = {axis for axis in reader.axes if axis.extent != 1}
     return set(used) == axes and len(used) == len(axes)

@@ -14,7 +14,7 @@ from tunewright.tuner.costs.model import CostModel
 from tunewright.tuner.costs.prior import as_rows, features, prior_scores
 from tunewright.tuner.logs.record import Record, config_key
 from tunewright.tuner.search.strategies.random import RandomSearch
-from tunewright.tuner.search.strategies.strategy import Brief
+from tunewright.tuner.search.strategies.strategy import SearchContext
 
 _FIRST_DRAWS = 96
 _DRAWS = 8
@@ -31,18 +31,18 @@ _MOST_TASKS_LEARNED, _MOST_TRIALS_LEARNED = 4, 32
 
 
 class GuidedSearch(RandomSearch):
-    def __init__(self, brief: Brief) -> None:
-        super().__init__(brief)
-        self._model = CostModel(brief.target, list(self._experience(brief.experience)))
+    def __init__(self, context: SearchContext) -> None:
+        super().__init__(context)
+        self._model = CostModel(context.target, list(self._experience(context.experience)))
         self._rows: dict[str, Sequence[float] | None] = {}
         self._pool: dict[str, Config] = {}  # scored, and not yet tried
         self._priors: dict[str, float] = {}
-        self._hints = list(brief.hints)
-        self.chores = self._explore(_FIRST_DRAWS)
+        self._hints = list(context.hints)
+        self.idle_work = self._explore(_FIRST_DRAWS)
 
     def propose(self, count: int, progress: float) -> list[Config]:
-        deque(self.chores, maxlen=0)
-        self.chores = self._explore(_DRAWS)
+        deque(self.idle_work, maxlen=0)
+        self.idle_work = self._explore(_DRAWS)
         self._learn()
         picks = self.claim(self._varied(self._hints), count // 2)
         self._hints = self._hints[: len(self._hints) * (len(self.results) < 2 * count)]
@@ -118,7 +118,7 @@ class GuidedSearch(RandomSearch):
     def _features(self, config: Config) -> Sequence[float] | None:
         if (key := config_key(config)) not in self._rows:
             try:
-                self._rows[key] = features(self.brief.plan.schedule(config), self.brief.target)
+                self._rows[key] = features(self.context.plan.schedule(config), self.context.target)
             except InputError:  # a user's template may refuse some of its configs
                 self._rows[key] = None
         return self._rows[key]
@@ -131,7 +131,8 @@ class GuidedSearch(RandomSearch):
         if scored:
             self._priors.update(
                 zip(
-                    scored, prior_scores(as_rows(list(scored.values())), self.brief.target).tolist()
+                    scored,
+                    prior_scores(as_rows(list(scored.values())), self.context.target).tolist(),
                 )
             )
             self._pool.update((key, fresh[key]) for key in scored)
@@ -161,14 +162,14 @@ class GuidedSearch(RandomSearch):
         return found
 
     def _draws(self, count: int) -> Iterator[Config]:
-        return (self.space.sample(self.brief.generator, self.brief.fixed) for _ in range(count))
+        return (self.space.sample(self.context.generator, self.context.fixed) for _ in range(count))
 
     def _mutated(self, config: Config) -> Config:
-        generator = self.brief.generator
+        generator = self.context.generator
         free = [
             k
             for k in self.space.knobs(config)
-            if len(k.options) > 1 and k.name not in self.brief.fixed
+            if len(k.options) > 1 and k.name not in self.context.fixed
         ]
         turned = generator.choice(
             len(free), min(len(free), int(generator.integers(1, 3))), replace=False
@@ -202,12 +203,12 @@ class GuidedSearch(RandomSearch):
                 by_task[record.key].append(record)
         for trials in list(by_task.values())[-_MOST_TASKS_LEARNED:]:
             try:
-                plan = trials[0].unchanged_task().plan(self.brief.target)
+                plan = trials[0].unchanged_task().plan(self.context.target)
             except InputError:
                 continue
             usable = [trial for trial in trials if trial.config in plan.space]
             if len(usable := usable[:: len(usable) // _MOST_TRIALS_LEARNED + 1]) > 1:
                 rows = as_rows(
-                    [features(plan.schedule(trial.config), self.brief.target) for trial in usable]
+                    [features(plan.schedule(trial.config), self.context.target) for trial in usable]
                 )
                 yield rows, np.array([trial.steady_time for trial in usable])

@@ -10,7 +10,7 @@ class RandomSearch(GridSearch):
     def propose(self, count: int, progress: float) -> list[Config]:
         draws = range(_DRAWS_PER_CONFIG * count)
         drawn = self.claim(
-            (self.space.sample(self.brief.generator, self.brief.fixed) for _ in draws), count
+            (self.space.sample(self.context.generator, self.context.fixed) for _ in draws), count
         )
         # Draws seldom hit the last few of a small space.
         return drawn or super().propose(count, progress)

@@ -14,7 +14,7 @@ from tunewright.tuner.logs.record import Record, config_key
 
 
 @dataclass
-class Brief:
+class SearchContext:
     """What a strategy starts from."""
 
     plan: Plan
@@ -26,13 +26,13 @@ class Brief:
 
 
 class Strategy(ABC):
-    def __init__(self, brief: Brief) -> None:
-        self.brief = brief
-        self.space = brief.plan.space
+    def __init__(self, context: SearchContext) -> None:
+        self.context = context
+        self.space = context.plan.space
         self.taken: set[str] = set()  # tried, or on their way
         self.results: list[tuple[Config, float]] = []
         # Work for the next proposal, in small steps that can be taken while candidates compile.
-        self.chores: Iterator[object] = iter(())
+        self.idle_work: Iterator[object] = iter(())
 
     @abstractmethod
     def propose(self, count: int, progress: float) -> list[Config]:
@@ -52,7 +52,7 @@ class Strategy(ABC):
         return list(itertools.islice(self._claimed(configs), count))
 
     def allows(self, config: Config) -> bool:
-        return agrees(config, self.brief.fixed)
+        return agrees(config, self.context.fixed)
 
     def _claimed(self, configs: Iterable[Config]) -> Iterator[Config]:
         for config in configs:

@@ -1,0 +1,25 @@
+"""What arithmetic costs, in units of one addition. Grouping and the cost models share it."""
+
+from tunewright.compiler.ir.expr import Expr, Op
+
+_COSTS = {Op.CALL: 24, Op.DIV: 6, Op.REM: 16, Op.SQRT: 8, Op.MAX: 2, Op.MIN: 2, Op.BITCAST: 0}
+
+
+def arithmetic_cost(*roots: Expr) -> int:
+    """Of the work on values, outside any reduction. Indices are free, and a choice by position
+    costs only as much as its deeper branch.
+    """
+    total = 0
+    seen = set()
+    pending = list(roots)
+    while pending:
+        expr = pending.pop()
+        if expr in seen or not expr.buffers or expr.op in (Op.LOAD, Op.REDUCE):
+            continue
+        seen.add(expr)
+        if expr.op is Op.SELECT and not expr.args[0].buffers:
+            pending.append(max(expr.args[1:], key=lambda branch: branch.depth))
+        else:
+            total += _COSTS.get(expr.op, 1)
+            pending += expr.args
+    return total
