@@ -13,8 +13,8 @@ import tunewright as tw
 from support.arrays import random_array
 from support.checking import check
 from tunewright.compiler.backends.cpu import host
+from tunewright.compiler.backends.cpu.instruction_sets import INSTRUCTION_SETS, missing_features
 from tunewright.compiler.backends.cpu.runtime import support_ir
-from tunewright.compiler.backends.cpu.target import INSTRUCTION_SETS, missing_features
 from tunewright.compiler.backends.registry import as_target
 from tunewright.tuner.tasks.workload import read_suite
 
