@@ -95,9 +95,7 @@ def report(old, new, most_shown):
     shared = [name for name in old if name in new]
     differing = defaultdict(list)
     for name in shared:
-        # With another config, the rest is bound to differ.
-        parts = ["config"] if old[name]["config"] != new[name]["config"] else PARTS
-        for part in parts:
+        for part in PARTS:
             if old[name][part] != new[name][part]:
                 differing[part].append(name)
     for part, names in differing.items():

@@ -41,8 +41,9 @@ if TYPE_CHECKING:
         tanh as tanh,
     )
     from tunewright.ops.registry import operator as operator
-    from tunewright.ops.templates.knobs import Knobs as Knobs, Space as Space
+    from tunewright.ops.templates.knobs import Knobs as Knobs
     from tunewright.ops.templates.plan import template as template
+    from tunewright.ops.templates.space import Space as Space
     from tunewright.tuner.dispatch.building import apply_best as apply_best, build as build
     from tunewright.tuner.dispatch.jit import jit as jit
     from tunewright.tuner.errors import LogWarning as LogWarning, TuningError as TuningError
@@ -54,7 +55,8 @@ if TYPE_CHECKING:
 _MODULES = {
     "compiler.errors": "InputError ScheduleError",
     "compiler.runtime.kernel": "Kernel load",
-    "ops.templates.knobs": "Knobs Space",
+    "ops.templates.knobs": "Knobs",
+    "ops.templates.space": "Space",
     "compiler.language.reductions": "argmax argmin max min prod reduce_axis sum",
     "compiler.language.tensor": "Scalar Tensor compute placeholder where",
     "compiler.lowering": "loop_nest",

@@ -2,7 +2,9 @@
 
 from tunewright.compiler.ir.expr import Expr, Op
 
-_COSTS = {Op.CALL: 24, Op.DIV: 6, Op.REM: 16, Op.SQRT: 8, Op.MAX: 2, Op.MIN: 2, Op.BITCAST: 0}
+_COSTS = {
+    Op.CALL: 24, Op.REM: 16, Op.SQRT: 8, Op.DIV: 6, Op.MAX: 2, Op.MIN: 2, Op.CAST: 0, Op.BITCAST: 0,
+}  # fmt: skip
 
 
 def arithmetic_cost(*roots: Expr) -> int:
@@ -14,7 +16,8 @@ def arithmetic_cost(*roots: Expr) -> int:
     pending = list(roots)
     while pending:
         expr = pending.pop()
-        if expr in seen or not expr.buffers or expr.op in (Op.LOAD, Op.REDUCE):
+        is_value = expr.buffers or expr.dtype.kind == "f"
+        if expr in seen or not is_value or expr.op in (Op.CONST, Op.LOAD, Op.REDUCE):
             continue
         seen.add(expr)
         if expr.op is Op.SELECT and not expr.args[0].buffers:

@@ -1,25 +1,41 @@
 """From a task's graph to its space of configs, and from a config to a schedule."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any, NamedTuple
 
-from tunewright.compiler.backends.cpu.target import CpuTarget
 from tunewright.compiler.backends.registry import as_target
 from tunewright.compiler.backends.target import Target
 from tunewright.compiler.errors import ArgumentTypeError, ScheduleError
-from tunewright.compiler.graph.definitions import Definition, Graph, live_definitions
-from tunewright.compiler.rewrites.coalescing import coalesce
+from tunewright.compiler.graph.definitions import Graph, live_definitions
 from tunewright.compiler.runtime.signature import Signature
 from tunewright.compiler.schedule import Schedule
-from tunewright.ops.templates.cpu import cpu_template
-from tunewright.ops.templates.cuda import cuda_template
-from tunewright.ops.templates.grouping.inlining import fuse
-from tunewright.ops.templates.knobs import Config, Knobs, Space
+from tunewright.ops.templates import cpu, cuda
+from tunewright.ops.templates.grouping import Group, Grouping, grouped
+from tunewright.ops.templates.grouping.chains import Chain
+from tunewright.ops.templates.grouping.inlining import Fusion
+from tunewright.ops.templates.knobs import Config, Knobs
+from tunewright.ops.templates.space import Declare, Space, Variants
 from tunewright.ops.templates.template import Draft, EmptyTemplate, Template
 
 UserTemplate = Callable[[Schedule, Knobs], Schedule]
+
+_FUSION = "fusion"
+
+
+class _Family(NamedTuple):
+    """The built-in templates of one family of targets."""
+
+    suits_chain: Callable[[Chain], bool]
+    template_for: Callable[[Group, Graph, Any], Template]
+
+
+_FAMILIES = {
+    "cpu": _Family(cpu.suits_chain, cpu.template_for),
+    "cuda": _Family(cuda.suits_chain, cuda.template_for),
+}
 
 
 class Plan(ABC):
@@ -31,33 +47,47 @@ class Plan(ABC):
 
 
 class StructuralPlan(Plan):
+    """A built-in template for each group of stages. Where grouping has a choice, it is a knob."""
+
     def __init__(self, graph: Graph, target: Target) -> None:
-        self._graph = coalesce(fuse(graph))
-        self._templates = list(_grouped(self._graph, target))[::-1]
-        self.space = Space([template.declare for template in self._templates], target.most_threads)
+        self._graph = graph
+        self._target = target
+        self._arrangements: dict[str, _Arrangement] = {}
+        alternatives = self._arrangement(Fusion.BALANCED).grouping.alternatives
+        options = [fusion.value for fusion in (Fusion.BALANCED, *alternatives)]
+        self.space = Space(Variants(_FUSION, options, self._parts), target.most_threads)
 
     def schedule(self, config: Config) -> Schedule:
-        parts = list(zip(self._templates, self.space.parts(config)))
+        grouping, templates = self._arrangement(config.get(_FUSION, Fusion.BALANCED))
+        graph = grouping.graph
+        parts = list(zip(templates, self.space.parts(config)))
         definitions = [d for template, own in parts for d in template.definitions(own)]
-        live = live_definitions(definitions, self._graph.outputs)
-        draft = Draft(Schedule(replace(self._graph, definitions=tuple(live))))
+        live = live_definitions(definitions, graph.outputs)
+        draft = Draft(Schedule(replace(graph, definitions=tuple(live))))
         for template, own in parts:
             template.apply(draft, own)
         return draft.schedule()
 
+    def _parts(self, fusion: str) -> list[Declare]:
+        return [template.declare for template in self._arrangement(fusion).templates]
 
-def _grouped(graph: Graph, target: Target) -> Iterator[Template]:
-    """A template for each group of stages, the last first."""
-    taken: set[Definition] = set()
-    for definition in (d for d in reversed(graph.definitions) if d not in taken):
-        if not any(buffer.size for buffer in definition.outputs):
-            found: Template = EmptyTemplate(definition)
-        elif isinstance(target, CpuTarget):
-            found = cpu_template(definition, graph, target)
-        else:
-            found = cuda_template(definition, graph)
-        taken.update(found.members)
-        yield found
+    def _arrangement(self, fusion: str) -> "_Arrangement":
+        if fusion not in self._arrangements:
+            family = _FAMILIES[self._target.family]
+            grouping = grouped(self._graph, Fusion(fusion), family.suits_chain)
+            templates = [
+                family.template_for(group, grouping.graph, self._target)
+                if any(buffer.size for buffer in group.root.outputs)
+                else EmptyTemplate(group.root)
+                for group in grouping.groups
+            ]
+            self._arrangements[fusion] = _Arrangement(grouping, templates)
+        return self._arrangements[fusion]
+
+
+class _Arrangement(NamedTuple):
+    grouping: Grouping
+    templates: list[Template]  # one for each group
 
 
 class UserPlan(Plan):
@@ -84,7 +114,8 @@ class UserPlan(Plan):
 
 
 def _types(graph: Graph) -> list[list[object]]:
-    return [[parameter[1:] for parameter in side] for side in Signature.of(graph)]
+    sides = Signature.of(graph)
+    return [[(each.dtype, each.shape, each.const) for each in side] for side in sides]
 
 
 USER_TEMPLATES: dict[tuple[object, str], UserTemplate] = {}

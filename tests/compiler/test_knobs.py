@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import tunewright as tw
-from tunewright.ops.templates.knobs import Kind, Space
+from tunewright.ops.templates.knobs import Kind
+from tunewright.ops.templates.space import Space
 
 
 def dependent(knobs):

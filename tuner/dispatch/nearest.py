@@ -2,21 +2,26 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from tunewright.compiler.backends.target import Target
 from tunewright.compiler.errors import InputError
 from tunewright.ops.templates.knobs import Config
+from tunewright.ops.templates.plan import Plan
 from tunewright.tuner.costs.prior import as_rows, features, prior_scores
 from tunewright.tuner.logs.record import Record, config_key
 from tunewright.tuner.tasks.task import Task
 
 _MOST_ADAPTED = 16
 _FEWEST_SHARED_KNOBS = 0.6
-_OTHER_OPERATOR = 3.0  # as far as a size that differs e**3 times
-_PENALTY_PER_DISTANCE = 0.004  # in the logarithm of the time: a near record wins a tie
-_SIZES = re.compile(r"(?<![\w.])\d+")
+# Distances are in logarithms of sizes, and scores in logarithms of times.
+_DISTANCE_OF_ANOTHER_OPERATOR = 9.0
+_DISTANCE_OF_ANOTHER_DEVICE = 1.0
+_PENALTY_PER_DISTANCE = 0.004  # a near record wins a tie
+_SIZES = re.compile(r"(?<![\w.])\d{1,18}")
+_WORDS = re.compile(r"[A-Za-z_][\w.]*")
 
 
 class Adapted(NamedTuple):
@@ -25,21 +30,44 @@ class Adapted(NamedTuple):
     distance: float
 
 
+class Nearest(NamedTuple):
+    config: Config
+    used: list[Record]  # none, if it is the default
+    weighed: int  # how many adapted configs the prior has scored
+
+
+def nearest_config(task: Task, target: Target, records: Sequence[Record]) -> Nearest:
+    """For each part of the task in turn, the prior's choice among the records and the default."""
+    plan = task.plan(target)
+    config: Config = plan.space.default
+    used = []
+    weighed = 0
+    for prefix in plan.space.prefixes(config):
+        scored = _scored(adaptations(task, target, records, config, prefix), plan, target)
+        if not scored:
+            continue
+        weighed += len(scored)
+        score, best = min(scored, key=lambda pair: pair[0])
+        (unchanged,) = prior_scores(as_rows([features(plan.schedule(config), target)]), target)
+        handicap = _PENALTY_PER_DISTANCE * _DISTANCE_OF_ANOTHER_OPERATOR
+        if score <= unchanged + handicap or best.config == config:
+            config = best.config
+            used.append(best.record)
+    return Nearest(config, used, weighed)
+
+
 def adaptations(
     task: Task, target: Target, records: Iterable[Record], start: Config, prefix: str
 ) -> list[Adapted]:
     """`start`, with one part's knobs taken from each of the closest records, in order."""
-    space, device = task.space(target), target.device
-    usable = (r for r in records if (r.target.kind, r.target.isa) == (device.kind, device.isa))
-    found: dict[str, Adapted] = {}
+    space = task.space(target)
     others = {name: value for name, value in start.items() if not name.startswith(prefix)}
-    for distance, record in sorted(
-        ((_distance(task, r) + (r.target != device), r) for r in usable), key=lambda p: p[0]
-    ):
+    found: dict[str, Adapted] = {}
+    for distance, record in _closest_first(task, target, records):
         for part in _parts(record.config):
             # A config that used all of its device's threads is meant to use all of ours.
             if part.get("threads") == record.target.threads:
-                part["threads"] = device.threads
+                part["threads"] = target.device.threads
             config = space.nearest(others | {prefix + name: value for name, value in part.items()})
             own = {name.removeprefix(prefix) for name in config.keys() - others.keys()}
             if own and len(own & part.keys()) >= _FEWEST_SHARED_KNOBS * len(own | part.keys()):
@@ -49,55 +77,51 @@ def adaptations(
     return list(found.values())
 
 
-def nearest_config(
-    task: Task, target: Target, records: list[Record]
-) -> tuple[Config, list[Record], int]:
-    """The prior's choice among them and the default; the records used; and how many it weighed."""
-    plan = task.plan(target)
-    config: Config = plan.space.default
-    used, weighed = [], 0
-    for prefix in plan.space.prefixes:
-        options, rows = [], []
-        for option in adaptations(task, target, records, config, prefix):
-            try:
-                rows.append(features(plan.schedule(option.config), target))
-                options.append(option)
-            except InputError:  # a user's template may refuse some of its configs
-                continue
-        if options:
-            weighed += len(options)
-            *scores, unchanged = prior_scores(
-                as_rows([*rows, features(plan.schedule(config), target)]), target
-            )
-            score, best = min(
-                (s + _PENALTY_PER_DISTANCE * o.distance, n)
-                for n, (s, o) in enumerate(zip(scores, options))
-            )
-            if (
-                score <= unchanged + _PENALTY_PER_DISTANCE * 3 * _OTHER_OPERATOR
-                or options[best].config == config
-            ):
-                config = options[best].config
-                used.append(options[best].record)
-    return config, used, weighed
+def _scored(options: Sequence[Adapted], plan: Plan, target: Target) -> list[tuple[float, Adapted]]:
+    rows = []
+    usable = []
+    for option in options:
+        with suppress(InputError):  # a user's template may refuse some of its configs
+            rows.append(features(plan.schedule(option.config), target))
+            usable.append(option)
+    if not usable:
+        return []
+    scores = prior_scores(as_rows(rows), target)
+    return [
+        (score + _PENALTY_PER_DISTANCE * option.distance, option)
+        for score, option in zip(scores, usable)
+    ]
 
 
-def _parts(config: Config) -> Iterator[dict[str, object]]:
-    groups: dict[str, dict[str, object]] = {}
+def _closest_first(
+    task: Task, target: Target, records: Iterable[Record]
+) -> list[tuple[float, Record]]:
+    """Those of the target's instruction set, each with its distance."""
+    device = target.device
+    found = []
+    for record in records:
+        if (record.target.kind, record.target.isa) == (device.kind, device.isa):
+            elsewhere = 0 if record.target == device else _DISTANCE_OF_ANOTHER_DEVICE
+            found.append((_distance(task, record) + elsewhere, record))
+    return sorted(found, key=lambda pair: pair[0])
+
+
+def _parts(config: Config) -> Iterator[dict[str, Any]]:
+    """The knobs of each part of a logged config, without their prefix."""
+    parts: dict[str, dict[str, Any]] = {}
     for name, value in config.items():
-        number, _, own = name.partition(".")
-        groups.setdefault(number if own else "", {})[own or name] = value
-    return iter(groups.values())
+        prefix, _, own = name.rpartition(".")
+        parts.setdefault(prefix, {})[own] = value
+    return iter(parts.values())
 
 
 def _distance(task: Task, record: Record) -> float:
     """From the texts alone, since parsing every record's workload would slow each build."""
-    if record.task == task.hash or record.workload == str(task):
+    if record.task == task.hash:
         return 0.0
-    texts = str(task), record.workload
-    ours, theirs = (
-        [math.log(int(size[:18]) + 1) for size in _SIZES.findall(text)] for text in texts
-    )
-    words = [set(re.findall(r"[A-Za-z_][\w.]*", text)) for text in texts]
-    unlike = len(words[0] ^ words[1]) / len(words[0] | words[1] | {""})
-    return 3 * _OTHER_OPERATOR * unlike + sum(abs(a - b) for a, b in zip(ours, theirs))
+    ours = set(_WORDS.findall(str(task)))
+    theirs = set(_WORDS.findall(record.workload))
+    unlike = len(ours ^ theirs) / (len(ours | theirs) + 1)
+    sizes = zip(_SIZES.findall(str(task)), _SIZES.findall(record.workload))
+    apart = sum(abs(math.log1p(int(our)) - math.log1p(int(their))) for our, their in sizes)
+    return _DISTANCE_OF_ANOTHER_OPERATOR * unlike + apart

@@ -11,7 +11,7 @@ from tunewright.compiler.ir.expr import Buffer, Op, walk
 from tunewright.compiler.ir.meaning import convert
 from tunewright.compiler.ir.reducers import PROD
 from tunewright.compiler.runtime.signature import Signature
-from tunewright.ops.templates.grouping.inlining import fuse
+from tunewright.ops.templates.grouping.inlining import inline_producers
 
 _LARGEST_INTEGER = 2**15
 _WIDEST_EXPONENT = 12  # past where exp overflows, in any dtype
@@ -25,7 +25,7 @@ _MOST_DRAWS = 8
 def random_inputs(graph: Graph, seed: int = 0, positive: bool = False) -> list[Array]:
     """Mild ones, which make a fair timing."""
     generator = np.random.default_rng(seed)
-    special = dict(_indices(fuse(graph), generator))
+    special = dict(_indices(inline_producers(graph)[0], generator))
     products = (d for d in graph.definitions if d.reduction and d.reduction.reducer is PROD)
     factors = max((math.prod(k.extent for k in d.reduce_axes) for d in products), default=0)
 
@@ -54,7 +54,7 @@ def harsh_inputs(graph: Graph, seed: int, draw: int, positive: bool = False) -> 
     among ordinary values, and stretches of zeros.
     """
     generator = np.random.default_rng([seed, draw])
-    indices = dict(_indices(fuse(graph), generator))
+    indices = dict(_indices(inline_producers(graph)[0], generator))
     constants = _constants(graph)
     arrays = []
     for buffer, mild in zip(graph.inputs, random_inputs(graph, seed + draw + 1)):

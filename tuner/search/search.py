@@ -66,7 +66,7 @@ class Search:
         winners = [*tuning_log.leaderboards.winners(), *known_winners()]
         hints = [
             adapted.config
-            for prefix in history.space.prefixes
+            for prefix in history.space.prefixes(history.default)
             for adapted in adaptations(self.task, history.target, winners, history.default, prefix)
         ]
         hints = [history.space.nearest({**hint, **fixed}) for hint in hints] if fixed else hints

@@ -17,7 +17,7 @@ from tunewright.compiler.runtime.signature import Signature
 from tunewright.compiler.schedule import Schedule
 from tunewright.ops.registry import LIBRARY, OPERATORS, Operator
 from tunewright.ops.routines import plainest
-from tunewright.ops.templates.knobs import Config, Space
+from tunewright.ops.templates.knobs import Config
 from tunewright.ops.templates.plan import (
     USER_TEMPLATES,
     Plan,
@@ -25,6 +25,7 @@ from tunewright.ops.templates.plan import (
     UserPlan,
     UserTemplate,
 )
+from tunewright.ops.templates.space import Space
 from tunewright.tuner.tasks.pickling import ByValue
 from tunewright.tuner.tasks.workload import Call, parse
 

@@ -1,31 +1,31 @@
 """The templates for GPUs. All use blockIdx.x alone, since y and z end at 65,535."""
 
-from tunewright.compiler.analysis.accesses import has_windows
-from tunewright.compiler.graph.definitions import Definition, Formula, Graph, Routine
+from tunewright.compiler.backends.target import Target
+from tunewright.compiler.graph.definitions import Graph, Routine
 from tunewright.compiler.rewrites.contraction import Contraction
 from tunewright.ops.templates.cuda.contraction import ContractionTemplate
 from tunewright.ops.templates.cuda.injective import InjectiveTemplate, TransposeTemplate, crossing
 from tunewright.ops.templates.cuda.reduction import ReductionTemplate
 from tunewright.ops.templates.cuda.routines import routine_template
 from tunewright.ops.templates.cuda.rows import RowsTemplate, suits_rows
-from tunewright.ops.templates.grouping.chains import chain_into
+from tunewright.ops.templates.grouping import Group
+from tunewright.ops.templates.grouping.chains import Chain
 from tunewright.ops.templates.template import Template
 
 
-def cuda_template(definition: Definition, graph: Graph) -> Template:
-    """For the group of stages that ends in this one."""
-    if isinstance(definition, Routine):
-        return routine_template(definition)
-    if (contraction := Contraction.of(definition)) and all(contraction.product.sides):
+def suits_chain(chain: Chain) -> bool:
+    return not chain.members[-1].reduction and suits_rows(chain)
+
+
+def template_for(group: Group, graph: Graph, target: Target) -> Template:
+    root = group.root
+    if isinstance(root, Routine):
+        return routine_template(root)
+    if group.chain:
+        return RowsTemplate(group.chain)
+    contraction = Contraction.of(root)
+    if contraction and all(contraction.product.sides):
         return ContractionTemplate(contraction)
-    if definition.reduction:
-        return ReductionTemplate(definition)
-
-    def may_join(producer: Formula) -> bool:
-        return not (
-            producer.buffer in graph.known or has_windows(producer) or Contraction.of(producer)
-        )
-
-    if suits_rows(chain := chain_into(definition, graph, may_join)):
-        return RowsTemplate(chain)
-    return TransposeTemplate(definition) if crossing(definition) else InjectiveTemplate(definition)
+    if root.reduction:
+        return ReductionTemplate(root)
+    return TransposeTemplate(root) if crossing(root) else InjectiveTemplate(root)

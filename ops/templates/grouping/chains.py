@@ -1,13 +1,14 @@
 """Stages that can run together a row at a time, as those of a softmax can."""
 
 import math
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tunewright.compiler.analysis.accesses import has_windows
 from tunewright.compiler.analysis.regions import region
-from tunewright.compiler.graph.definitions import Definition, Formula, Graph
+from tunewright.compiler.graph.definitions import Formula, Graph
 from tunewright.compiler.ir import affine, build
 from tunewright.compiler.ir.expr import Expr, Var
+from tunewright.compiler.rewrites.contraction import Contraction
 
 
 class Chain(NamedTuple):
@@ -15,39 +16,47 @@ class Chain(NamedTuple):
     rows: list[Var]  # those of its axes along which no work is shared
 
 
-def chain_into(root: Formula, graph: Graph, may_join: Callable[[Formula], bool]) -> Chain:
-    """The longest chain, where a row is all of the root, or one line along an axis."""
-    choices = [
-        [axis for axis in root.axes if axis is not along] for along in (None, *root.axes[::-1])
-    ]
-    chains = [_chain(root, rows, graph, may_join) for rows in choices if rows]
-    return max(chains, key=lambda chain: len(chain.members), default=Chain([root], []))
+def chain_into(root: Formula, graph: Graph) -> Chain | None:
+    """The longest chain, where a row is one element of the root, or one line along an axis."""
+    if not root.buffer.size or not _may_join(root, graph):
+        return None
+    earlier = graph.definitions[: graph.definitions.index(root)]
+    producers = [each for each in reversed(earlier) if isinstance(each, Formula)]
+    longest = None
+    for along in (None, *reversed(root.axes)):
+        rows = [axis for axis in root.axes if axis is not along]
+        members = _members(root, rows, producers, graph) if rows else [root]
+        if len(members) > (len(longest.members) if longest else 1):
+            longest = Chain(members, rows)
+    return longest
 
 
-def _chain(
-    root: Formula, rows: list[Var], graph: Graph, may_join: Callable[[Formula], bool]
-) -> Chain:
-    members, reads = [root], list(root.loads)
-    earlier: Sequence[Definition] = graph.definitions[: graph.definitions.index(root)]
-    for producer in reversed(earlier):
-        if not isinstance(producer, Formula) or producer.buffer in graph.outputs:
-            continue
+def _may_join(formula: Formula, graph: Graph) -> bool:
+    """Products and windows need blocks of their own, and what is known is computed in `bind`."""
+    return not (formula.buffer in graph.known or has_windows(formula) or Contraction.of(formula))
+
+
+def _members(
+    root: Formula, rows: list[Var], producers: list[Formula], graph: Graph
+) -> list[Formula]:
+    """`producers` has the latest first, so each is met after all of its readers."""
+    members = [root]
+    reads = list(root.loads)  # in terms of the root's axes
+    for producer in producers:
         own = [load.args for load in reads if load.buffer is producer.buffer]
-        if not own or not may_join(producer):
+        if not own or producer.buffer in graph.outputs or not _may_join(producer, graph):
             continue
-        if any(
-            producer.buffer in other.reads and other not in members for other in graph.definitions
-        ):
+        readers = (other for other in graph.definitions if producer.buffer in other.reads)
+        if any(reader not in members for reader in readers):
             continue
         spans = region(producer.buffer, own, set(rows))
-        if (
-            math.prod([*(s.extent for s in spans), *(r.extent for r in rows)])
-            <= producer.buffer.size
-        ):
-            position: dict[Var, Expr] = {
-                axis: affine.linear([(span.start, 1), (Var(axis.name, span.extent), 1)])
-                for axis, span in zip(producer.axes, spans)
-            }
-            reads += map(build.substituter(position), producer.loads)
-            members.insert(0, producer)
-    return Chain(members, rows)
+        computed = math.prod(s.extent for s in spans) * math.prod(row.extent for row in rows)
+        if computed > producer.buffer.size:
+            continue
+        position: dict[Var, Expr] = {
+            axis: affine.linear([(span.start, 1), (Var(axis.name, span.extent), 1)])
+            for axis, span in zip(producer.axes, spans)
+        }
+        reads += map(build.substituter(position), producer.loads)
+        members.insert(0, producer)
+    return members

@@ -1,95 +1,130 @@
 """Which stages are worth storing. The rest are computed where they are read."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from enum import StrEnum, auto
 
 from tunewright.compiler.analysis.accesses import is_plain
+from tunewright.compiler.analysis.costs import arithmetic_cost
 from tunewright.compiler.graph.definitions import Definition, Formula, Graph, live_definitions
-from tunewright.compiler.ir.expr import Expr, Op, loads, walk
+from tunewright.compiler.ir.expr import Expr, loads
 from tunewright.compiler.rewrites.padding import PaddedLoad
 from tunewright.compiler.schedule import stage_steps
 from tunewright.compiler.schedule.stage import Stage
 
-_COSTS = {Op.CALL: 20, Op.DIV: 4, Op.REM: 8, Op.SQRT: 4, Op.CAST: 0, Op.BITCAST: 0}
-_COST_OF_STORING = 3
 _DEEPEST_INLINED = 200
+_MOST_READS_BY_A_SUM = 2  # of each element, unless the sum still sees an array
 
 
-def fuse(graph: Graph) -> Graph:
-    """Injective stages go into their readers first, so that a reduction gets a whole epilogue."""
+class Fusion(StrEnum):
+    """How readily an element is worked out again in place of being stored."""
+
+    BALANCED = auto()
+    STORE = auto()
+    RECOMPUTE = auto()
+
+
+# The arithmetic that may be repeated for each element, to save storing it.
+_ALLOWANCES = {Fusion.BALANCED: 3, Fusion.STORE: 0, Fusion.RECOMPUTE: 32}
+
+
+def inline_producers(graph: Graph, fusion: Fusion = Fusion.BALANCED) -> tuple[Graph, list[Fusion]]:
+    """The graph that is left, and the other settings that would have left another.
+
+    Injective stages go into their readers first, so that a reduction gets a whole epilogue.
+    """
+    dissenting: set[Fusion] = set()
+
+    def is_cheap(producer: Formula, readers: Sequence[Formula]) -> bool:
+        repeated = _repeated_arithmetic(producer, readers, graph)
+        verdicts = {setting: repeated <= most for setting, most in _ALLOWANCES.items()}
+        dissenting.update(other for other in Fusion if verdicts[other] != verdicts[fusion])
+        return verdicts[fusion]
+
+    def is_epilogue(producer: Formula, readers: Sequence[Formula]) -> bool:
+        return not _is_prepared(producer, readers, graph) and _can_absorb(readers, producer)
+
     definitions = list(graph.definitions)
-    for is_worthwhile in (_pays_to_inline, _can_be_epilogue):
-        position = 0
-        while position < len(definitions):
-            producer = definitions[position]
-            readers = [d for d in definitions[position:] if producer.outputs[0] in d.reads]
-            formulas = [reader for reader in readers if isinstance(reader, Formula)]
-            if isinstance(producer, Formula) and producer.buffer not in graph.outputs:
-                is_prepared = producer.buffer in graph.known and any(
-                    f.buffer not in graph.known for f in formulas
-                )
-                if formulas == readers and is_worthwhile(producer, formulas, is_prepared):
-                    inlined: dict[Definition, Definition] = {
-                        f: stage_steps.inline(producer, Stage.plain(f)).definition for f in formulas
-                    }
-                    definitions = [inlined.get(d, d) for d in definitions if d is not producer]
-                    continue
-            position += 1
-    return replace(graph, definitions=tuple(live_definitions(definitions, graph.outputs)))
+    for is_wanted in (is_cheap, is_epilogue):
+        definitions = _inline_where(is_wanted, definitions, graph)
+    live = tuple(live_definitions(definitions, graph.outputs))
+    return replace(graph, definitions=live), [other for other in Fusion if other in dissenting]
 
 
-def _pays_to_inline(producer: Formula, readers: list[Formula], is_prepared: bool) -> bool:
+def _inline_where(
+    is_wanted: Callable[[Formula, Sequence[Formula]], bool],
+    definitions: Sequence[Definition],
+    graph: Graph,
+) -> list[Definition]:
+    kept = []
+    pending = list(definitions)
+    while pending:
+        producer = pending.pop(0)
+        readers = [later for later in pending if producer.outputs[0] in later.reads]
+        formulas = [reader for reader in readers if isinstance(reader, Formula)]
+        if (
+            isinstance(producer, Formula)
+            and producer.buffer not in graph.outputs
+            and formulas == readers
+            and is_wanted(producer, formulas)
+        ):
+            for reader in formulas:
+                merged = stage_steps.inline(producer, Stage.plain(reader)).definition
+                pending[pending.index(reader)] = merged
+        else:
+            kept.append(producer)
+    return kept
+
+
+def _is_prepared(producer: Formula, readers: Sequence[Formula], graph: Graph) -> bool:
+    """Whether it could be computed once, in `bind`, for readers that run in every call."""
+    return producer.buffer in graph.known and any(r.buffer not in graph.known for r in readers)
+
+
+def _repeated_arithmetic(producer: Formula, readers: Sequence[Formula], graph: Graph) -> float:
+    """What inlining adds for each element of the producer. It is infinite if that must not be."""
     if producer.reduction or producer.body.depth > _DEEPEST_INLINED:
-        return False
-    size, cost = producer.buffer.size, _cost(producer.body)
-    if is_prepared and cost:
-        return False
+        return math.inf
+    cost = arithmetic_cost(producer.body)
+    if cost and _is_prepared(producer, readers, graph):
+        return math.inf
+    size = producer.buffer.size
     evaluations = 0
     for reader in readers:
-        reads = [load for load in reader.loads if load.buffer is producer.buffer]
-        summed = [load for load in reads if reader.reduction and load in loads(reader.reduction)]
+        reads = _reads_of(producer, reader)
+        in_terms = loads(reader.reduction) if reader.reduction else []
+        summed = [load for load in reads if load in in_terms]
         steps = math.prod(axis.extent for axis in reader.reduce_axes)
-        if (
-            summed
-            and reader.buffer.size * steps > 2 * size
-            and not _keeps_structure(producer, summed)
-        ):
-            return False
+        is_reused = reader.buffer.size * steps > _MOST_READS_BY_A_SUM * size
+        if summed and is_reused and not _keeps_structure(producer, summed):
+            return math.inf
         evaluations += reader.buffer.size * (len(reads) + len(summed) * (steps - 1))
-    return cost * evaluations <= size * (cost + _COST_OF_STORING)
+    return cost * (evaluations - size) / max(size, 1)
 
 
-def _keeps_structure(producer: Formula, reads: list[Expr]) -> bool:
+def _keeps_structure(producer: Formula, reads: Sequence[Expr]) -> bool:
     """Whether a product or a window would still see an array, at most a padded one."""
     if not producer.reads:
         return True
-    source = PaddedLoad.of(producer.body)
-    if source is None or not is_plain(source.load):
+    array = PaddedLoad.of(producer.body)
+    if array is None or not is_plain(array.load):
         return False
-    return producer.body is source.load or all(read.is_safe for read in reads)
+    return producer.body is array.load or all(read.is_safe for read in reads)
 
 
-def _can_be_epilogue(producer: Formula, readers: list[Formula], is_prepared: bool) -> bool:
-    if not producer.reduction or len(readers) != 1 or is_prepared:
+def _can_absorb(readers: Sequence[Formula], producer: Formula) -> bool:
+    """Whether the reduction has one reader, which takes each of its elements once."""
+    if not producer.reduction or len(readers) != 1:
         return False
     (reader,) = readers
     if stage_steps.obstacle_to_absorbing(producer, reader):
         return False
-    (read,) = (load for load in reader.loads if load.buffer is producer.buffer)
+    (read,) = _reads_of(producer, reader)
     used = [index for index in read.args if index.range != (0, 0)]
     axes = {axis for axis in reader.axes if axis.extent != 1}
     return set(used) == axes and len(used) == len(axes)
 
 
-def _cost(body: Expr) -> int:
-    """Of the arithmetic on values. Choosing by position is as good as free."""
-    nodes = list(walk(body, into=lambda expr: expr.op is not Op.LOAD))
-    arithmetic = (
-        _COSTS.get(expr.op, 1)
-        for expr in nodes
-        if expr.args
-        and expr.op is not Op.LOAD
-        and (expr.args[0].buffers or expr.op is not Op.SELECT)
-        if expr.buffers or expr.dtype.kind == "f"
-    )
-    return sum(arithmetic)
+def _reads_of(producer: Formula, reader: Formula) -> list[Expr]:
+    return [load for load in reader.loads if load.buffer is producer.buffer]
