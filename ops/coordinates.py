@@ -1,4 +1,4 @@
-"""Small operations on shapes and positions."""
+"""Shapes and positions, and arithmetic on them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
@@ -6,10 +6,15 @@ from operator import and_
 from typing import Any, TypeVar
 
 from tunewright.compiler.ir import affine
+from tunewright.compiler.ir.dtypes import I64, U64
 from tunewright.compiler.ir.expr import TRUE
+from tunewright.compiler.language import semantics
+from tunewright.compiler.language.promotion import converted
 from tunewright.compiler.language.tensor import Operand, Scalar, as_expr, where
 
 T = TypeVar("T")
+
+_LARGEST_INT64 = 2**63 - 1
 
 
 def replaced(items: Sequence[T], axis: int, *new: T) -> tuple[T, ...]:
@@ -17,13 +22,22 @@ def replaced(items: Sequence[T], axis: int, *new: T) -> tuple[T, ...]:
     return (*items[:axis], *new, *items[axis + 1 :])
 
 
+def without(items: Sequence[T], axis: int) -> tuple[T, ...]:
+    return replaced(items, axis)
+
+
 def inserted(items: Sequence[T], axis: int, *new: T) -> tuple[T, ...]:
     return (*items[:axis], *new, *items[axis:])
 
 
 def overlaid(items: Sequence[T], axes: Iterable[int], new: Iterable[T]) -> tuple[T, ...]:
+    """The items with a new one at each of the axes."""
     changes = dict(zip(axes, new))
     return tuple(changes.get(axis, item) for axis, item in enumerate(items))
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
 
 
 def flat(index: Sequence[Operand], shape: tuple[int, ...]) -> Scalar:
@@ -35,7 +49,18 @@ def unflat(offset: Scalar, shape: tuple[int, ...]) -> list[Scalar]:
 
 
 def within(index: Sequence[Scalar], shape: Sequence[int]) -> Scalar:
-    return reduce(and_, ((i >= 0) & (i < n) for i, n in zip(index, shape)), Scalar(TRUE))
+    tests = ((i >= 0) & (i < extent) for i, extent in zip(index, shape))
+    return reduce(and_, tests, Scalar(TRUE))
+
+
+def signed(index: Scalar) -> Scalar:
+    """An element of an index tensor in int64, where one too large for that stays too large."""
+    capped = semantics.minimum(index.expr, _LARGEST_INT64) if index.dtype == U64 else index.expr
+    return Scalar(converted(capped, I64))
+
+
+def clamped(index: Scalar, last: int) -> Scalar:
+    return Scalar(semantics.minimum(semantics.maximum(signed(index).expr, 0), last))
 
 
 def piecewise(position: Scalar, starts: Sequence[int], piece: Callable[[int], Operand]) -> Any:
@@ -48,3 +73,8 @@ def piecewise(position: Scalar, starts: Sequence[int], piece: Callable[[int], Op
         return where(position < starts[middle], among(low, middle), among(middle, high))
 
     return among(0, len(starts))
+
+
+def picked(position: Scalar, values: Sequence[Operand]) -> Any:
+    """`values[position]`."""
+    return piecewise(position, range(len(values)), values.__getitem__)

@@ -28,6 +28,7 @@ def plainest(pattern: Pattern, outputs: Sequence[Buffer]) -> Routine:
 def declare_routine(
     pattern: Pattern, **results: tuple[tuple[int, ...], DType]
 ) -> tuple[Tensor, ...]:
+    """The pattern's results, each given by its name, shape and dtype."""
     buffers = [Declared(name, shape, dtype) for name, (shape, dtype) in results.items()]
     routine = plainest(pattern, buffers)
     for buffer in buffers:

@@ -7,22 +7,25 @@ equal, so any way of putting them in ascending order is stable.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tunewright.compiler.graph.definitions import Pattern
 from tunewright.compiler.ir.dtypes import I64, INTEGER_RANGES, U64, signed_like, unsigned_like
 from tunewright.compiler.ir.expr import Buffer, const
 from tunewright.compiler.language.builder import LoopBuilder, Memory
 from tunewright.compiler.language.tensor import Operand, Scalar, as_expr, where
-from tunewright.ops.arguments import clamped
-from tunewright.ops.coordinates import inserted, replaced, unflat
+from tunewright.ops.coordinates import clamped, inserted, unflat, without
 from tunewright.ops.elementwise import reinterpret
 
 Entry: TypeAlias = tuple[Scalar, ...]
 
+_WORD_BITS = 64
+
 
 @dataclass(frozen=True)
 class Sorting:
+    """A sort's pattern, with the sizes that follow from it."""
+
     pattern: Pattern
     outputs: Sequence[Buffer]
 
@@ -35,8 +38,12 @@ class Sorting:
         return int(self.pattern.options["axis"])
 
     @property
+    def is_ascending(self) -> bool:
+        return bool(self.pattern.options["ascending"])
+
+    @property
     def rows(self) -> int:
-        return math.prod(replaced(self.data.shape, self.axis))
+        return math.prod(without(self.data.shape, self.axis))
 
     @property
     def length(self) -> int:
@@ -61,7 +68,7 @@ class Sorting:
 
     @property
     def words(self) -> int:
-        return 1 if self.key_bits + self.position_bits <= 64 else 2
+        return 1 if self.key_bits + self.position_bits <= _WORD_BITS else 2
 
 
 class Row:
@@ -70,7 +77,7 @@ class Row:
     def __init__(self, code: LoopBuilder, sorting: Sorting, number: Scalar) -> None:
         self._code = code
         self._sorting = sorting
-        self._place = unflat(number, replaced(sorting.data.shape, sorting.axis))
+        self._place = unflat(number, without(sorting.data.shape, sorting.axis))
 
     def value(self, position: Operand) -> Scalar:
         return self._code.memory(self._sorting.data)[self._at(position)]
@@ -79,12 +86,13 @@ class Row:
         """An element past `valid_count` has the last key, so that it stays where it is."""
         sorting = self._sorting
         key = _ascending_key(self.value(position))
-        key = key if sorting.pattern.options["ascending"] else ~key
+        if not sorting.is_ascending:
+            key = ~key
         if sorting.has_counts:
-            count = clamped(
-                self._code.memory(sorting.pattern.operands[1])[self._place], sorting.length
-            )
-            key = where(count > position, key, INTEGER_RANGES[key.dtype][1])
+            _, counts = sorting.pattern.operands
+            count = clamped(self._code.memory(counts)[self._place], sorting.length)
+            _, last_key = INTEGER_RANGES[key.dtype]
+            key = where(count > position, key, last_key)
         return self._entry(key, position)
 
     def filler(self, position: Operand) -> Entry:
@@ -92,12 +100,11 @@ class Row:
         return self._entry(Scalar(const(2**self._sorting.key_bits - 1, U64)), position)
 
     def _entry(self, key: Scalar, position: Operand) -> Entry:
-        key, index = key.astype(U64), Scalar(as_expr(position)).astype(U64)
-        return (
-            (key << self._sorting.position_bits | index,)
-            if self._sorting.words == 1
-            else (key, index)
-        )
+        key = key.astype(U64)
+        index = Scalar(as_expr(position)).astype(U64)
+        if self._sorting.words == 1:
+            return (key << self._sorting.position_bits | index,)
+        return (key, index)
 
     def position_of(self, entry: Entry) -> Scalar:
         position: Scalar = (entry[-1] & (2**self._sorting.position_bits - 1)).astype(I64)
@@ -135,11 +142,12 @@ class Entries:
         self._code.assign(*zip(self[index], entry))
 
 
-def precedes(a: Entry, b: Entry) -> Scalar:
-    result: Scalar = (
-        a[0] < b[0] if len(a) == 1 else (a[0] < b[0]) | ((a[0] == b[0]) & (a[1] < b[1]))
-    )
-    return result
+def precedes(a: Entry, b: Entry) -> Any:
+    if len(a) == 1:
+        return a[0] < b[0]
+    a_key, a_position = a
+    b_key, b_position = b
+    return (a_key < b_key) | ((a_key == b_key) & (a_position < b_position))
 
 
 def either(condition: Scalar, a: Entry, b: Entry) -> Entry:
@@ -153,12 +161,16 @@ def held(code: LoopBuilder, name: str, entry: Entry) -> Entry:
 
 def _ascending_key(value: Scalar) -> Scalar:
     """An unsigned integer that is in the order of the values."""
-    unsigned, top = unsigned_like(value.dtype), 8 * value.dtype.itemsize - 1
+    unsigned = unsigned_like(value.dtype)
+    sign_position = 8 * value.dtype.itemsize - 1
+    sign_bit = 2**sign_position
     key: Scalar = reinterpret(value, unsigned)
     if value.dtype.kind == "f":
+        # From sign and magnitude to two's complement, in which -0.0 is 0. NaN is the largest.
         bits = reinterpret(value, signed_like(value.dtype))
-        size, sign = bits & (2**top - 1), bits >> top
-        key = reinterpret(where(value == value, (size ^ sign) - sign, 2**top - 1), unsigned)
+        magnitude = bits & (sign_bit - 1)
+        sign = bits >> sign_position
+        key = reinterpret(where(value == value, (magnitude ^ sign) - sign, sign_bit - 1), unsigned)
     if value.dtype.kind in "fi":
-        key = key ^ 2**top
+        key = key ^ sign_bit
     return key

@@ -10,50 +10,100 @@ from tunewright.ops.routines.entries import Entries, Entry, Row, Sorting, either
 
 
 def heap_select(sorting: Sorting, width: int) -> Routine:
-    code, kept = LoopBuilder(row=sorting.rows), sorting.kept
+    code = LoopBuilder(row=sorting.rows)
     row = Row(code, sorting, code.axes[0])
-    heap = Entries.local(code, "heap", (kept + 1,), sorting)  # its root is the last that is kept
+    heap = _Heap(code, sorting, row)
+    heap.fill()
+    _offer_the_rest(code, sorting, row, heap, width)
+    heap.drain()
+    return code.routine(sorting.outputs, sorting.pattern)
 
-    def sink(entry: Entry, start: Scalar | int, size: Scalar | int) -> None:
+
+class _Heap:
+    """The best entries of a row so far. The root is the one that comes last."""
+
+    def __init__(self, code: LoopBuilder, sorting: Sorting, row: Row) -> None:
+        self._code = code
+        self._row = row
+        self._size = sorting.kept
+        # The spare entry is read as the sibling of a last child that has none.
+        self._entries = Entries.local(code, "heap", (self._size + 1,), sorting)
+
+    @property
+    def root(self) -> Entry:
+        return self._entries[0]
+
+    @property
+    def root_value(self) -> Scalar:
+        return self._row.value(self._row.position_of(self.root))
+
+    def fill(self) -> None:
+        """With the row's first elements."""
+        with self._code.range("i", 0, self._size) as i:
+            self._entries[i] = self._row.entry(i)
+        self._entries[self._size] = self.root
+        parents = self._size // 2
+        with self._code.range("i", 0, parents) as i:
+            parent = parents - 1 - i
+            self._sink(self._entries[parent], parent, self._size)
+
+    def replace_root(self, entry: Entry) -> None:
+        self._sink(entry, 0, self._size)
+
+    def drain(self) -> None:
+        """Write the results, from the last to the first."""
+        with self._code.range("i", 0, self._size) as i:
+            last = self._size - 1 - i
+            self._row.write(last, self.root)
+            self._sink(self._entries[last], 0, last)
+
+    def _sink(self, entry: Entry, start: Scalar | int, size: Scalar | int) -> None:
+        """Put the entry at `start`, or as far below it as it belongs."""
+        code = self._code
+        entries = self._entries
         moving = held(code, "moving", entry)
-        hole, child = code.let("hole", start), code.let("child", 2 * start + 1)
+        hole = code.let("hole", start)
+        child = code.let("child", 2 * start + 1)
         with code.repeat_while(child < size):
-            goes_right = code.let(
-                "goes_right", (child + 1 < size) & precedes(heap[child], heap[child + 1])
-            )
-            later = held(code, "later", either(goes_right, heap[child + 1], heap[child]))
+            left = entries[child]
+            right = entries[child + 1]
+            goes_right = code.let("goes_right", (child + 1 < size) & precedes(left, right))
+            later = held(code, "later", either(goes_right, right, left))
             with code.when(precedes(moving, later)):
-                heap[hole] = later
-                code.assign((hole, child + goes_right), (child, 2 * (child + goes_right) + 1))
+                entries[hole] = later
+                chosen = child + goes_right.astype(I64)
+                code.assign((hole, chosen), (child, 2 * chosen + 1))
             with code.otherwise():
-                code.assign((child, size))
-        heap[hole] = moving
+                code.assign((child, size))  # which ends the loop
+        entries[hole] = moving
 
-    def consider(position: Scalar) -> None:
-        with code.when(precedes(row.entry(position), heap[0])):
-            sink(row.entry(position), 0, kept)
-            code.assign((threshold, row.value(row.position_of(heap[0]))))
 
-    with code.range("i", 0, kept) as i:
-        heap[i] = row.entry(i)
-    heap[kept] = heap[0]
-    with code.range("i", 0, kept // 2) as i:
-        sink(heap[kept // 2 - 1 - i], kept // 2 - 1 - i, kept)
-    threshold = code.let("threshold", row.value(row.position_of(heap[0])))
-    chunks = (sorting.length - kept) // width
+def _offer_the_rest(code: LoopBuilder, sorting: Sorting, row: Row, heap: _Heap, width: int) -> None:
+    """Few elements beat the root, so they are compared with it a vector at a time."""
+    threshold = code.let("threshold", heap.root_value)
+
+    def offer(position: Scalar) -> None:
+        with code.when(precedes(row.entry(position), heap.root)):
+            heap.replace_root(row.entry(position))
+            code.assign((threshold, heap.root_value))
+
+    chunks = (sorting.length - sorting.kept) // width
     with code.range("chunk", 0, chunks) as chunk:
-        start = kept + chunk * width
+        start = sorting.kept + chunk * width
         values = row.value(start + lanes(width))
         # Asked this way round, NaNs pass the filter, and the entries decide.
-        loses = values >= threshold if sorting.pattern.options["ascending"] else values <= threshold
-        passed = code.let("passed", Scalar(build.make(Op.LANE_BITS, U64, ((~loses).expr,))))
+        loses = values >= threshold if sorting.is_ascending else values <= threshold
+        passed = code.let("passed", _lane_bits(~loses))
         with code.repeat_while(passed != 0):
-            consider(start + Scalar(build.apply(Op.LOWEST_BIT, passed.expr)).astype(I64))
+            offer(start + _lowest_bit(passed))
             code.assign((passed, passed & (passed - 1)))
-    with code.range("i", kept + chunks * width, sorting.length) as i:
-        consider(i)
-    with code.range("i", 0, kept) as i:
-        last = kept - 1 - i
-        row.write(last, heap[0])
-        sink(heap[last], 0, last)
-    return code.routine(sorting.outputs, sorting.pattern)
+    with code.range("i", sorting.kept + chunks * width, sorting.length) as i:
+        offer(i)
+
+
+def _lane_bits(condition: Scalar) -> Scalar:
+    return Scalar(build.make(Op.LANE_BITS, U64, (condition.expr,)))
+
+
+def _lowest_bit(bits: Scalar) -> Scalar:
+    return Scalar(build.cast(build.apply(Op.LOWEST_BIT, bits.expr), I64))

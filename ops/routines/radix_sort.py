@@ -3,42 +3,76 @@
 from tunewright.compiler.graph.definitions import Routine
 from tunewright.compiler.ir.dtypes import I32, I64, INTEGER_RANGES
 from tunewright.compiler.language.builder import LoopBuilder
-from tunewright.compiler.language.tensor import Operand, Scalar
+from tunewright.compiler.language.tensor import Scalar
+from tunewright.ops.coordinates import ceil_div
 from tunewright.ops.routines.entries import Entries, Entry, Row, Sorting, held
 
 
 def radix_sort(sorting: Sorting, digit_bits: int, width: int) -> Routine:
-    code, length = LoopBuilder(row=sorting.rows), sorting.length
+    length = sorting.length
+    code = LoopBuilder(row=sorting.rows)
     row = Row(code, sorting, code.axes[0])
-    passes, buckets = -(-sorting.key_bits // digit_bits), 2**digit_bits
-    lowest = sorting.position_bits if sorting.words == 1 else 0
-    sides = [Entries.local(code, "entries", (length,), sorting) for _ in range(min(passes, 2))]
-    starts = code.array(
-        "starts", (passes, buckets), I32 if length < INTEGER_RANGES[I32][1] else I64
-    )
-
-    def bucket(entry: Entry, level: int) -> tuple[Operand, Scalar]:
-        return level, (entry[0] >> (lowest + level * digit_bits)) & (buckets - 1)
-
-    with code.range("level", 0, passes) as level, code.vectors("digit", buckets, width) as digit:
-        starts[level, digit] = 0
+    levels = ceil_div(sorting.key_bits, digit_bits)
+    # Each level moves the entries from one side to the other, and the last to the results.
+    sides = [Entries.local(code, "entries", (length,), sorting) for _ in range(min(levels, 2))]
+    buckets = _Buckets(code, sorting, levels, digit_bits)
+    buckets.clear(width)
     with code.vectors("i", length, width) as i:
         sides[0][i] = row.entry(i)
     with code.range("i", 0, length) as i:
-        for n in range(passes):
-            starts[bucket(sides[0][i], n)] += 1
-    totals = [code.let("total", starts[0, 0] * 0) for _ in range(passes)]
-    with code.range("digit", 0, buckets) as digit:
-        for n, total in enumerate(totals):
-            code.assign((starts[n, digit], total), (total, total + starts[n, digit]))
-    for n in range(passes):
+        buckets.count(sides[0][i])
+    buckets.turn_counts_into_starts()
+    for level in range(levels):
         with code.range("i", 0, length) as i:
-            entry = held(code, "entry", sides[n % 2][i])
-            place = code.let("place", starts[bucket(entry, n)])
-            starts[bucket(entry, n)] = place + 1
-            if n + 1 < passes:
-                sides[1 - n % 2][place] = entry
+            entry = held(code, "entry", sides[level % 2][i])
+            place = buckets.take_place(entry, level)
+            if level + 1 < levels:
+                sides[1 - level % 2][place] = entry
             else:
                 with code.when((place < sorting.kept) | (sorting.kept == length)):
                     row.write(place, entry)
     return code.routine(sorting.outputs, sorting.pattern)
+
+
+class _Buckets:
+    """For each level and digit: first how many entries have it, then where the next one goes."""
+
+    def __init__(self, code: LoopBuilder, sorting: Sorting, levels: int, digit_bits: int) -> None:
+        self._code = code
+        self._levels = levels
+        self._digit_bits = digit_bits
+        self._digits: int = 2**digit_bits
+        self._lowest_key_bit = sorting.position_bits if sorting.words == 1 else 0
+        _, largest_int32 = INTEGER_RANGES[I32]
+        dtype = I32 if sorting.length < largest_int32 else I64
+        self._starts = code.array("starts", (levels, self._digits), dtype)
+
+    def clear(self, width: int) -> None:
+        with (
+            self._code.range("level", 0, self._levels) as level,
+            self._code.vectors("digit", self._digits, width) as digit,
+        ):
+            self._starts[level, digit] = 0
+
+    def count(self, entry: Entry) -> None:
+        for level in range(self._levels):
+            self._starts[level, self._digit(entry, level)] += 1
+
+    def turn_counts_into_starts(self) -> None:
+        zero = self._starts[0, 0] * 0  # in their dtype
+        totals = [self._code.let("total", zero) for _ in range(self._levels)]
+        with self._code.range("digit", 0, self._digits) as digit:
+            for level, total in enumerate(totals):
+                cell = self._starts[level, digit]
+                self._code.assign((cell, total), (total, total + cell))
+
+    def take_place(self, entry: Entry, level: int) -> Scalar:
+        digit = self._digit(entry, level)
+        place = self._code.let("place", self._starts[level, digit])
+        self._starts[level, digit] = place + 1
+        return place
+
+    def _digit(self, entry: Entry, level: int) -> Scalar:
+        shift = self._lowest_key_bit + level * self._digit_bits
+        digit: Scalar = (entry[0] >> shift) & (self._digits - 1)
+        return digit

@@ -16,25 +16,17 @@ from tunewright.ops.routines.entries import Entries, Entry, Row, Sorting, either
 
 def rank_merge(sorting: Sorting, first_run: int) -> list[Routine]:
     """The first runs, of a power of two, are sorted by counting."""
-    length = 2**sorting.position_bits
-    widths = [first_run << n for n in range((length // first_run).bit_length())]
-    stem = sorting.outputs[0].name
-    levels = [
-        [
-            Buffer(
-                f"{stem}.runs{n}{'b' * word}",
-                (sorting.rows, length // width, min(width, sorting.kept)),
-                U64,
-            )
-            for word in range(sorting.words)
-        ]
-        for n, width in enumerate(widths)
-    ]
+    merge_count = (2**sorting.position_bits // first_run).bit_length() - 1
+    levels = [_runs(sorting, level, first_run << level) for level in range(merge_count + 1)]
     merges = [_merged(before, after) for before, after in itertools.pairwise(levels)]
-    code = LoopBuilder(row=sorting.rows, rank=sorting.kept)
-    row, rank = code.axes
-    Row(code, sorting, row).write(rank, _entries(code, levels[-1])[row, 0, rank])
-    return [_counted(sorting, first_run, levels[0]), *merges, code.routine(sorting.outputs)]
+    return [_counted(sorting, first_run, levels[0]), *merges, _written(sorting, levels[-1])]
+
+
+def _runs(sorting: Sorting, level: int, width: int) -> list[Buffer]:
+    """Where a level's runs of that width are kept: a buffer for each word of an entry."""
+    name = f"{sorting.outputs[0].name}.runs{level}"
+    shape = (sorting.rows, 2**sorting.position_bits // width, min(width, sorting.kept))
+    return [Buffer(word_name, shape, U64) for word_name in (name, f"{name}b")[: sorting.words]]
 
 
 def _entries(code: LoopBuilder, words: list[Buffer]) -> Entries:
@@ -51,7 +43,8 @@ def _counted(sorting: Sorting, width: int, runs: list[Buffer]) -> Routine:
         real = row.entry(minimum(position, sorting.length - 1))
         return either(position < sorting.length, real, row.filler(position))
 
-    own, rank = held(code, "own", entry(run * width + place)), code.let("rank", 0)
+    own = held(code, "own", entry(run * width + place))
+    rank = code.let("rank", 0)
     with code.range("other", 0, width) as other:
         code.assign((rank, rank + precedes(entry(run * width + other), own).astype(I64)))
     with code.when(rank < capacity):
@@ -62,12 +55,24 @@ def _counted(sorting: Sorting, width: int, runs: list[Buffer]) -> Routine:
 def _merged(before: list[Buffer], after: list[Buffer]) -> Routine:
     rows, count, width = before[0].shape
     code = LoopBuilder(row=rows, run=count, place=width)
-    (row, run, place), source = code.axes, _entries(code, before)
+    row, run, place = code.axes
+    source = _entries(code, before)
     sibling = run + 1 - 2 * (run % 2)
-    own, ahead = held(code, "own", source[row, run, place]), code.let("ahead", 0)
-    for step in (1 << n for n in reversed(range(width.bit_length()))):
+    own = held(code, "own", source[row, run, place])
+    ahead = code.let("ahead", 0)  # how many of the sibling's entries come before it
+    for bit in reversed(range(width.bit_length())):
+        step = 1 << bit
         probe = source[row, sibling, minimum(ahead + step, width) - 1]
         code.assign((ahead, where(precedes(probe, own), minimum(ahead + step, width), ahead)))
-    with code.when(place + ahead < after[0].shape[2]):
+    _, _, capacity = after[0].shape
+    with code.when(place + ahead < capacity):
         _entries(code, after)[row, run // 2, place + ahead] = own
     return code.routine(after)
+
+
+def _written(sorting: Sorting, runs: list[Buffer]) -> Routine:
+    """The results, from the one run that is left of each row."""
+    code = LoopBuilder(row=sorting.rows, rank=sorting.kept)
+    row, rank = code.axes
+    Row(code, sorting, row).write(rank, _entries(code, runs)[row, 0, rank])
+    return code.routine(sorting.outputs)

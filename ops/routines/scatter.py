@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from tunewright.compiler.graph.definitions import Pattern, Routine
 from tunewright.compiler.ir.expr import Buffer
 from tunewright.compiler.language.builder import LoopBuilder
-from tunewright.ops.arguments import signed
 from tunewright.ops.broadcast import minimum
-from tunewright.ops.coordinates import flat, unflat, within
+from tunewright.ops.coordinates import ceil_div, flat, signed, unflat, within
 
 
 def scatter(pattern: Pattern, outputs: Sequence[Buffer], parts: int = 1) -> Routine:
@@ -15,7 +14,8 @@ def scatter(pattern: Pattern, outputs: Sequence[Buffer], parts: int = 1) -> Rout
     code = LoopBuilder(part=parts)
     indices, values, default = map(code.memory, pattern.operands)
     (output,) = outputs
-    out, stretch = code.memory(output), -(-output.size // parts)
+    out = code.memory(output)
+    stretch = ceil_div(output.size, parts)
     start = code.axes[0] * stretch
     stop = minimum(start + stretch, output.size)
     with code.range("place", start, stop) as place:

@@ -29,7 +29,8 @@ def top(x, k, axis, ascending):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype_is_stable(target, dtype):
-    x, ascending = awkward_array((5, 131), dtype), DTYPES.index(dtype) % 2 == 1
+    x = awkward_array((5, 131), dtype)
+    ascending = DTYPES.index(dtype) % 2 == 1
     each_algorithm(target, top(x, 9, 1, ascending), ops.topk, x, 9, is_ascend=ascending, samples=0)
 
 
@@ -47,7 +48,8 @@ def test_sort_and_argsort(target, shape, axis, ascending):
 
 @pytest.mark.parametrize("ascending", [True, False])
 def test_valid_count(target, ascending):
-    x, counts = awkward_array((6, 23), "float32"), np.array([0, 1, 10, 23, 99, -5])
+    x = awkward_array((6, 23), "float32")
+    counts = np.array([0, 1, 10, 23, 99, -5])
     expected = np.tile(np.arange(23.0), (6, 1))
     for row, count in enumerate(np.clip(counts, 0, 23)):
         expected[row, :count] = references.argsort(x[row, :count], 0, ascending)
@@ -58,7 +60,7 @@ def test_valid_count(target, ascending):
 @pytest.mark.parametrize("k", [1, 2, 50, 0])
 def test_topk_returns(target, k):
     x = awkward_array((1201, 3), "float32")
-    values, indices = top(x, k or len(x), 0, False)
+    values, indices = top(x, k or len(x), 0, ascending=False)
     each_algorithm(target, (values, indices), ops.topk, x, k, 0)
     check(target, values, ops.topk, x, k, 0, "values", samples=0)
     check(target, indices.astype("f"), ops.topk, x, k, 0, "indices", dtype="float32", samples=0)
@@ -66,4 +68,4 @@ def test_topk_returns(target, k):
 
 def test_topk_of_rows_that_only_rise_or_fall(target):
     x = np.stack([np.arange(3000.0), -np.arange(3000.0), np.zeros(3000), np.full(3000, np.nan)])
-    each_algorithm(target, top(x, 7, 1, False), ops.topk, x, 7)
+    each_algorithm(target, top(x, 7, 1, ascending=False), ops.topk, x, 7)

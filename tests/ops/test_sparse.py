@@ -11,21 +11,18 @@ def matrices(dtype, rows=23, columns=31):
     """With unsorted and repeated columns, and empty rows."""
     generator = np.random.default_rng(0)
     offsets = np.concatenate([[0], np.cumsum(generator.integers(0, 3, rows) * 7)])
-    parts = (
-        random_array(offsets[-1], dtype),
-        generator.integers(0, columns, offsets[-1], "int32"),
-        offsets,
-    )
-    wide = (parts[0].astype(np.float64), *parts[1:])
-    return sparse.CSR(*parts, (rows, columns)), scipy.sparse.csr_array(
-        wide, (rows, columns)
-    ).toarray()
+    values = random_array(offsets[-1], dtype)
+    indices = generator.integers(0, columns, offsets[-1], "int32")
+    full = scipy.sparse.csr_array((values.astype(np.float64), indices, offsets), (rows, columns))
+    return sparse.CSR(values, indices, offsets, (rows, columns)), full.toarray()
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int32"])
 def test_products(target, dtype):
     a, full = matrices(dtype)
-    x, b, y = random_array(31, dtype), random_array((31, 45), dtype), random_array(23, dtype)
+    x = random_array(31, dtype)
+    b = random_array((31, 45), dtype)
+    y = random_array(23, dtype)
     check(target, (full @ x).astype(dtype), sparse.csrmv, a, x, rounds=True)
     check(
         target, (full @ x + y)[:, None].astype(dtype), sparse.csrmv, a, x[:, None], y, rounds=True
@@ -38,7 +35,8 @@ def test_products(target, dtype):
 
 
 def test_a_malformed_matrix_reads_nothing_outside(target):
-    columns, offsets = np.array([0, 3, -1, 2**40, 1]), np.array([-9, 4, 2, 2**62])
+    columns = np.array([0, 3, -1, 2**40, 1])
+    offsets = np.array([-9, 4, 2, 2**62])
     a = sparse.CSR(np.array([1, 10, 100, 1000, 5], "f"), columns, offsets, (3, 3))
     check(target, np.array([2, 0, 15], "f"), sparse.csrmv, a, np.array([2, 3, np.inf], "f"))
 
