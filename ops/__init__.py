@@ -59,6 +59,7 @@ from tunewright.ops.elementwise import (
     trunc,
 )
 from tunewright.ops.indexing import gather_nd, sequence_mask, sparse_to_dense, take, unravel_index
+from tunewright.ops.layouts import layout_transform
 from tunewright.ops.reduce import all, any, argmax, argmin, max, mean, min, prod, sum
 from tunewright.ops.sorting import argsort, sort, topk
 from tunewright.ops.transform import (
@@ -66,7 +67,6 @@ from tunewright.ops.transform import (
     concatenate,
     expand_dims,
     flip,
-    layout_transform,
     pad,
     repeat,
     reshape,

@@ -7,9 +7,9 @@ from numpy.typing import DTypeLike
 from tunewright.compiler.errors import InputError
 from tunewright.compiler.ir.dtypes import F64, Number
 from tunewright.compiler.language.declared import ShapeLike
-from tunewright.compiler.language.tensor import Operand, Scalar, Tensor, compute, where
+from tunewright.compiler.language.tensor import Operand, Tensor, compute, where
 from tunewright.ops import arguments
-from tunewright.ops.coordinates import inserted, piecewise, replaced
+from tunewright.ops.coordinates import ceil_div, inserted, picked, without
 
 
 def full(shape: ShapeLike, dtype: DTypeLike, fill_value: Operand) -> Tensor:
@@ -27,15 +27,17 @@ def arange(
     start: Number, stop: Number | None = None, step: Number = 1, dtype: DTypeLike = "float32"
 ) -> Tensor:
     """`start + i * step`, short of `stop`, worked out in 64 bits. One argument is the stop."""
-    start, stop = (0, start) if stop is None else (start, stop)
-    start, stop, step = map(arguments.number, (start, stop, step), ("start", "stop", "step"))
+    if stop is None:
+        start, stop = 0, start
+    start = arguments.number(start, "start")
+    stop = arguments.number(stop, "stop")
+    step = arguments.number(step, "step")
     wanted = arguments.dtype(dtype)
     if step == 0 or not math.isfinite((stop - start) / step):
         raise InputError(f"step {step} never leads from start {start} to stop {stop}")
     if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
-        return compute(
-            max(0, -((start - stop) // step)), lambda i: (i * step + start).astype(wanted), "arange"
-        )
+        length = max(0, ceil_div(stop - start, step))
+        return compute(length, lambda i: (i * step + start).astype(wanted), "arange")
     length = max(0, math.ceil((stop - start) / step))
     return compute(length, lambda i: (i.astype(F64) * step + start).astype(wanted), "arange")
 
@@ -53,22 +55,19 @@ def one_hot(
     on = arguments.element(on_value, "on_value", arguments.dtype(dtype))
     off = arguments.element(off_value, "off_value", on.dtype)
     return compute(
-        inserted(indices.shape, position, arguments.integer(depth, "depth", 0)),
-        lambda *index: where(indices[replaced(index, position)] == index[position], on, off),
+        inserted(indices.shape, position, arguments.integer(depth, "depth", least=0)),
+        lambda *index: where(indices[without(index, position)] == index[position], on, off),
         "one_hot",
     )
 
 
 def shape(array: Tensor, dtype: DTypeLike = "int32") -> Tensor:
     """The extents of `array`, as a tensor."""
-    extents = arguments.tensor(array, "array").shape or (0,)
+    extents = arguments.tensor(array, "array").shape or (
+        0,
+    )  # a formula needs a value, even if unused
     values = [arguments.element(extent, "dtype", arguments.dtype(dtype)) for extent in extents]
-
-    def extent(i: Scalar) -> Operand:
-        found: Operand = piecewise(i, range(len(values)), values.__getitem__)
-        return found
-
-    return compute(array.ndim, extent, "shape")
+    return compute(array.ndim, lambda i: picked(i, values), "shape")
 
 
 def ndarray_size(array: Tensor, dtype: DTypeLike = "int32") -> Tensor:

@@ -1,6 +1,7 @@
 """Operators led by an index tensor. None reads outside a buffer, whatever the indices are."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tunewright.compiler.errors import InputError
 from tunewright.compiler.graph.definitions import Pattern
@@ -8,15 +9,16 @@ from tunewright.compiler.ir.dtypes import I64, U64
 from tunewright.compiler.language.declared import MAX_RANK, ShapeLike, as_shape
 from tunewright.compiler.language.tensor import Operand, Scalar, Tensor, compute, where
 from tunewright.ops import arguments
-from tunewright.ops.arguments import clamped, signed
-from tunewright.ops.coordinates import piecewise, replaced
+from tunewright.ops.coordinates import clamped, picked, replaced, signed
 from tunewright.ops.routines import declare_routine
 from tunewright.ops.transform import broadcast_to, reshape
 
 
 def take(a: Tensor, indices: Tensor, axis: int | None = None, mode: str = "clip") -> Tensor:
     """Elements along an axis; None flattens. "clip" and "fast" clamp an index; "wrap" wraps."""
-    source = reshape(a, arguments.tensor(a, "a").size) if axis is None else arguments.tensor(a, "a")
+    source = arguments.tensor(a, "a")
+    if axis is None:
+        source = reshape(a, a.size)
     along = arguments.axis(axis or 0, source.ndim)
     rank = arguments.index_tensor(indices, "indices").ndim
     wraps = arguments.option(mode, "mode", ["clip", "wrap", "fast"]) == "wrap"
@@ -46,8 +48,11 @@ def gather_nd(a: Tensor, indices: Tensor) -> Tensor:
         raise InputError(f"indices cannot gather from the empty a {a!r}")
 
     def element(*index: Scalar) -> Scalar:
-        wanted = (signed(indices[(n, *index[: len(points)])]) for n in range(count))
-        at = (clamped(where(i < 0, i + n, i), n - 1) for i, n in zip(wanted, a.shape))
+        point = index[: len(points)]
+        at = []
+        for axis, extent in enumerate(a.shape[:count]):
+            i = signed(indices[(axis, *point)])
+            at.append(clamped(where(i < 0, i + extent, i), extent - 1))
         return a[(*at, *index[len(points) :])]
 
     return compute(shape, element, "gather")
@@ -58,23 +63,22 @@ def unravel_index(indices: Tensor, shape: ShapeLike | Tensor) -> Tensor:
     wide = U64 if arguments.index_tensor(indices, "indices").dtype == U64 else I64
     extents: Sequence[Operand]
     if isinstance(shape, Tensor):
-        rank = arguments.index_tensor(shape, "shape", 1).size
+        rank = arguments.index_tensor(shape, "shape", rank=1).size
         if rank > MAX_RANK:
             raise InputError(f"shape has {rank} axes; the limit is {MAX_RANK}")
-        extents = [shape[n].astype(wide) for n in range(rank)]
+        extents = [shape[axis].astype(wide) for axis in range(rank)]
     else:
         extents = as_shape(shape)
         if 0 in extents:
             raise InputError(f"shape {extents} has no elements to index")
 
-    def element(axis: Scalar, *index: Scalar) -> Operand:
+    def element(axis: Scalar, *index: Scalar) -> Any:
         rest = indices[index].astype(wide)
         coordinates: list[Scalar] = []
         for extent in reversed(extents or [1]):
             coordinates.insert(0, (rest % extent).astype(indices.dtype))
             rest = rest // extent
-        found: Operand = piecewise(axis, range(len(coordinates)), coordinates.__getitem__)
-        return found
+        return picked(axis, coordinates)
 
     return compute((len(extents), *indices.shape), element, "unravel")
 
@@ -88,7 +92,8 @@ def sparse_to_dense(
     """Value j at index j, else the default. The last duplicate wins; outside ones are skipped."""
     shape = as_shape(output_shape, "output_shape")
     indices = arguments.index_tensor(sparse_indices, "sparse_indices")
-    count, width = (*indices.shape, 1, 1)[:2]
+    count = indices.shape[0] if indices.ndim > 0 else 1
+    width = indices.shape[1] if indices.ndim > 1 else 1
     if indices.ndim > 2 or width != len(shape):
         raise InputError(
             f"sparse_indices {indices!r} must be (n, {len(shape)}) for output_shape {shape}"
@@ -114,11 +119,14 @@ def sequence_mask(
     """`mask_value` at the steps from `valid_length[b]` on. Steps run along `axis`, 0 or 1."""
     if arguments.tensor(data, "data").ndim < 2 or arguments.integer(axis, "axis") not in (0, 1):
         raise InputError(f"data {data!r} needs two or more axes, and axis {axis} must be 0 or 1")
-    lengths = arguments.shaped(valid_length, "valid_length", (data.shape[1 - axis],), "data")
+    batch_axis = 1 - axis
+    lengths = arguments.shaped(valid_length, "valid_length", (data.shape[batch_axis],), "data")
     fill = arguments.element(mask_value, "mask_value", data.dtype)
-    return compute(
-        data.shape, lambda *i: where(i[axis] >= lengths[i[1 - axis]], fill, data[i]), "mask"
-    )
+
+    def element(*index: Scalar) -> Any:
+        return where(index[axis] >= lengths[index[batch_axis]], fill, data[index])
+
+    return compute(data.shape, element, "mask")
 
 
 def _wrapped(index: Scalar, extent: int) -> Scalar:

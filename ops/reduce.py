@@ -11,17 +11,17 @@ from tunewright.ops import arguments
 from tunewright.ops.arguments import Ints
 from tunewright.ops.coordinates import overlaid
 
-Fold = Callable[[Scalar, Sequence[Scalar]], Operand]
+Fold = Callable[[Scalar, Sequence[Scalar]], Operand]  # of a term, over some axes
 
 
 def sum(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
     """The sum. Integers and bool widen to 64 bits, and float16 accumulates in float32."""
-    return _reduce("sum", lambda x, k: reductions.sum(_widened(x), k), data, axis, keepdims)
+    return _reduce("sum", _widening(reductions.sum), data, axis, keepdims)
 
 
 def prod(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
     """The product, with the dtypes of `sum`."""
-    return _reduce("prod", lambda x, k: reductions.prod(_widened(x), k), data, axis, keepdims)
+    return _reduce("prod", _widening(reductions.prod), data, axis, keepdims)
 
 
 def mean(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
@@ -59,28 +59,36 @@ def argmin(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Te
 
 def all(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
     """Whether no element is zero; true for an empty axis."""
-    is_empty = not _count(data, axis)
-    return _reduce(
-        "all", lambda x, k: is_empty or reductions.min(x.astype(BOOL), k), data, axis, keepdims
-    )
+    fold = _on_truth(reductions.min) if _count(data, axis) else _always(value=True)
+    return _reduce("all", fold, data, axis, keepdims)
 
 
 def any(data: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
     """Whether some element is not zero; false for an empty axis."""
-    is_filled = bool(_count(data, axis))
-    return _reduce(
-        "any", lambda x, k: is_filled and reductions.max(x.astype(BOOL), k), data, axis, keepdims
-    )
+    fold = _on_truth(reductions.max) if _count(data, axis) else _always(value=False)
+    return _reduce("any", fold, data, axis, keepdims)
 
 
-def _widened(x: Scalar) -> Scalar:
-    wide: Scalar = x if x.dtype.kind == "f" else x.astype(U64 if x.dtype.kind == "u" else I64)
-    return wide
+def _widening(fold: Fold) -> Fold:
+    def widened(term: Scalar, axes: Sequence[Scalar]) -> Operand:
+        if term.dtype.kind != "f":
+            term = term.astype(U64 if term.dtype.kind == "u" else I64)
+        return fold(term, axes)
+
+    return widened
+
+
+def _on_truth(fold: Fold) -> Fold:
+    return lambda term, axes: fold(term.astype(BOOL), axes)
+
+
+def _always(value: bool) -> Fold:
+    return lambda term, axes: value
 
 
 def _count(data: Tensor, axis: Ints | None) -> int:
     shape = arguments.tensor(data, "data").shape
-    return math.prod(shape[n] for n in arguments.axes(axis, len(shape)))
+    return math.prod(shape[reduced] for reduced in arguments.axes(axis, len(shape)))
 
 
 def _extreme(name: str, fold: Fold, data: Tensor, axis: Ints | None, keepdims: bool) -> Tensor:

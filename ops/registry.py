@@ -37,7 +37,9 @@ def operator(function: F, name: str = "") -> F:
 def signature_text(function: Operator) -> str:
     """Its parameters and their defaults."""
     signature = inspect.signature(function)
-    bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    bare = [
+        parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()
+    ]
     return str(signature.replace(parameters=bare, return_annotation=signature.empty))
 
 

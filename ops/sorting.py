@@ -7,15 +7,17 @@ from tunewright.compiler.graph.definitions import Pattern
 from tunewright.compiler.ir.dtypes import F32, F64, I32, I64, SHORT_NAMES, DType
 from tunewright.compiler.language.tensor import Tensor
 from tunewright.ops import arguments
-from tunewright.ops.coordinates import replaced
+from tunewright.ops.coordinates import replaced, without
 from tunewright.ops.routines import declare_routine
 
+# The dtypes of indices, each with the integer up to which it holds them all.
 _LARGEST_EXACT = {I32: 2**31 - 1, I64: 2**63 - 1, F32: 2**24, F64: 2**53}
 
 
 def sort(data: Tensor, axis: int = -1, is_ascend: bool = True) -> Tensor:
     """The values in order along an axis. Ties keep their order in both directions."""
-    return _sort(data, axis, is_ascend, 0, "values", I64)[0]
+    (values,) = _sort(data, axis, is_ascend, "values")
+    return values
 
 
 def argsort(
@@ -26,7 +28,10 @@ def argsort(
     dtype: DTypeLike = "int32",
 ) -> Tensor:
     """The indices of `sort`. Past a lane's first `valid_count`, places hold their own index."""
-    return _sort(data, axis, is_ascend, 0, "indices", arguments.dtype(dtype), valid_count)[0]
+    (indices,) = _sort(
+        data, axis, is_ascend, "indices", arguments.dtype(dtype), valid_count=valid_count
+    )
+    return indices
 
 
 def topk(
@@ -40,7 +45,7 @@ def topk(
     """The first `k` of that sort, or all for `k < 1`: "values", "indices", or "both" as a pair."""
     wanted = arguments.option(ret_type, "ret_type", ["both", "values", "indices"])
     results = _sort(
-        data, axis, is_ascend, arguments.integer(k, "k"), wanted, arguments.dtype(dtype)
+        data, axis, is_ascend, wanted, arguments.dtype(dtype), k=arguments.integer(k, "k")
     )
     return results if wanted == "both" else results[0]
 
@@ -49,9 +54,9 @@ def _sort(
     data: Tensor,
     axis: int,
     is_ascend: bool,
-    k: int,
     wanted: str,
-    dtype: DType,
+    dtype: DType = I64,
+    k: int = 0,
     valid_count: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     along = arguments.axis(axis, arguments.tensor(data, "data").ndim)
@@ -65,15 +70,15 @@ def _sort(
     operands = [data]
     if valid_count is not None:
         counts = arguments.index_tensor(valid_count, "valid_count")
-        operands.append(
-            arguments.shaped(counts, "valid_count", replaced(data.shape, along), "data")
-        )
+        operands.append(arguments.shaped(counts, "valid_count", without(data.shape, along), "data"))
     shape = replaced(data.shape, along, k if k > 0 else length)
     results = {"values": (shape, data.dtype), "indices": (shape, dtype)}
-    results = results if wanted == "both" else {wanted: results[wanted]}
+    if wanted != "both":
+        results = {wanted: results[wanted]}
     options = {
         "axis": along,
         "ascending": arguments.flag(is_ascend, "is_ascend"),
         "results": list(results),
     }
-    return declare_routine(Pattern("sort", tuple(x.buffer for x in operands), options), **results)
+    pattern = Pattern("sort", tuple(operand.buffer for operand in operands), options)
+    return declare_routine(pattern, **results)

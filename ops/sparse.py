@@ -27,29 +27,27 @@ class CSR:
 
 def csrmv(a: CSR, x: Tensor, y: Tensor | None = None) -> Tensor:
     """`a @ x`, plus `y[i]` on row i. `x` is `(K,)` or `(K, 1)`."""
-    rows, depth = _checked(a, "a")
-    arguments.shaped(x, "x", (depth, 1) if arguments.tensor(x, "x").ndim == 2 else (depth,), "a")
-    if x.ndim == 2:
-        return _with_rows(_product(a, x), y, "y")
+    rows, depth = _checked_shape(a, "a")
+    if arguments.tensor(x, "x").ndim == 2:
+        return _with_rows(_product(a, arguments.shaped(x, "x", (depth, 1), "a")), y, "y")
+    arguments.shaped(x, "x", (depth,), "a")
     return reshape(_with_rows(_product(a, expand_dims(x, 1)), y, "y"), rows)
 
 
 def csrmm(a: CSR, b: Tensor, c: Tensor | None = None) -> Tensor:
     """`a @ b + c[:, None]`."""
-    arguments.shaped(b, "b", (_checked(a, "a")[1], arguments.tensor(b, "b", 2).shape[1]), "a")
+    _, depth = _checked_shape(a, "a")
+    _, columns = arguments.tensor(b, "b", rank=2).shape
+    arguments.shaped(b, "b", (depth, columns), "a")
     return _with_rows(_product(a, b), c, "c")
 
 
 def dense(data: Tensor | CSR, weight: Tensor | CSR, bias: Tensor | None = None) -> Tensor:
     """`data @ weight.T + bias`, where exactly one of the two is a CSR."""
     if isinstance(data, CSR) and not isinstance(weight, CSR):
-        shape = (arguments.tensor(weight, "weight", 2).shape[0], _checked(data, "data")[1])
-        result = _product(data, transpose(arguments.shaped(weight, "weight", shape, "data")))
+        result = _times_transposed(data, "data", weight, "weight")
     elif isinstance(weight, CSR) and not isinstance(data, CSR):
-        shape = (arguments.tensor(data, "data", 2).shape[0], _checked(weight, "weight")[1])
-        result = transpose(
-            _product(weight, transpose(arguments.shaped(data, "data", shape, "weight")))
-        )
+        result = transpose(_times_transposed(weight, "weight", data, "data"))
     else:
         raise ArgumentTypeError("exactly one of data and weight must be a sparse.CSR")
     if bias is not None:
@@ -57,19 +55,24 @@ def dense(data: Tensor | CSR, weight: Tensor | CSR, bias: Tensor | None = None) 
     return result
 
 
-def _checked(matrix: CSR, name: str) -> tuple[int, ...]:
+def _times_transposed(matrix: CSR, matrix_name: str, factor: Tensor, factor_name: str) -> Tensor:
+    rows, _ = arguments.tensor(factor, factor_name, rank=2).shape
+    _, depth = _checked_shape(matrix, matrix_name)
+    arguments.shaped(factor, factor_name, (rows, depth), matrix_name)
+    return _product(matrix, transpose(factor))
+
+
+def _checked_shape(matrix: CSR, name: str) -> tuple[int, ...]:
     if not isinstance(matrix, CSR):
         raise ArgumentTypeError(f"{name} must be a sparse.CSR, not {matrix!r}")
     shape = arguments.integers(matrix.shape, f"{name}.shape", least=0)
     if len(shape) != 2:
         raise InputError(f"{name}.shape must have 2 axes, not {shape}")
-    values = arguments.tensor(matrix.data, f"{name}.data", 1)
-    for field, extent, reason in (
-        ("indices", values.size, "data"),
-        ("indptr", shape[0] + 1, "shape"),
-    ):
-        part = arguments.index_tensor(getattr(matrix, field), f"{name}.{field}")
-        arguments.shaped(part, f"{name}.{field}", (extent,), f"{name}.{reason}")
+    values = arguments.tensor(matrix.data, f"{name}.data", rank=1)
+    indices = arguments.index_tensor(matrix.indices, f"{name}.indices")
+    arguments.shaped(indices, f"{name}.indices", values.shape, f"{name}.data")
+    offsets = arguments.index_tensor(matrix.indptr, f"{name}.indptr")
+    arguments.shaped(offsets, f"{name}.indptr", (shape[0] + 1,), f"{name}.shape")
     return shape
 
 
@@ -81,6 +84,7 @@ def _product(matrix: CSR, factor: Tensor) -> Tensor:
 
 
 def _with_rows(product: Tensor, addend: Tensor | None, name: str) -> Tensor:
+    """The product, with an element of the addend added to each row."""
     if addend is None:
         return product
     total: Tensor = product + expand_dims(arguments.shaped(addend, name, product.shape[:1], "a"), 1)

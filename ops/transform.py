@@ -2,8 +2,8 @@
 
 import itertools
 import math
-import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,17 @@ from tunewright.compiler.language.tensor import (
 )
 from tunewright.ops import arguments
 from tunewright.ops.arguments import Ints
-from tunewright.ops.coordinates import flat, inserted, overlaid, piecewise, replaced, unflat, within
+from tunewright.ops.coordinates import (
+    clamped,
+    flat,
+    inserted,
+    overlaid,
+    piecewise,
+    replaced,
+    unflat,
+    within,
+    without,
+)
 
 Bounds = Sequence[int | None]
 
@@ -29,28 +39,30 @@ _MOST_PARTS = 4096
 
 def broadcast_to(data: Tensor, shape: ShapeLike) -> Tensor:
     """`data`, repeated along new axes and those of extent 1."""
-    extents, own = as_shape(shape), arguments.tensor(data, "data").shape
-    if len(own) > len(extents) or any(a not in (1, b) for a, b in zip(own[::-1], extents[::-1])):
+    extents = as_shape(shape)
+    own = arguments.tensor(data, "data").shape
+    pairs = zip(reversed(own), reversed(extents))
+    if len(own) > len(extents) or any(old not in (1, new) for old, new in pairs):
         raise InputError(f"data {data!r} does not broadcast to shape {extents}")
     return compute(extents, lambda *index: broadcast_at(data, index), "broadcast")
 
 
 def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
     """The axes in another order; reversed for None."""
-    order = arguments.axes(axes, arguments.tensor(a, "a").ndim, "axes")[
-        :: -1 if axes is None else 1
-    ]
+    order = arguments.axes(axes, arguments.tensor(a, "a").ndim, "axes")
+    if axes is None:
+        order = order[::-1]
     if len(order) != a.ndim:
         raise InputError(f"axes {axes} must name each of the {a.ndim} axes of a")
-    return compute([a.shape[n] for n in order], lambda *i: a[overlaid(i, order, i)], "transpose")
+    shape = [a.shape[axis] for axis in order]
+    return compute(shape, lambda *index: a[overlaid(index, order, index)], "transpose")
 
 
 def flip(a: Tensor, axis: Ints | None = 0) -> Tensor:
     """The elements in reverse order along an axis."""
     flipped = arguments.axes(axis, arguments.tensor(a, "a").ndim)
-    return _sliced(
-        a, [range(n)[:: -1 if k in flipped else 1] for k, n in enumerate(a.shape)], "flip"
-    )
+    backwards = [range(a.shape[each])[::-1] for each in flipped]
+    return _sliced(a, overlaid(_whole(a), flipped, backwards), "flip")
 
 
 def strided_slice(
@@ -58,33 +70,36 @@ def strided_slice(
 ) -> Tensor:
     """`a[b0:e0:s0, ...]` by Python's rules. In mode "size", `end` holds lengths, -1 for all."""
     rank = arguments.tensor(a, "a").ndim
-    by_size = arguments.option(slice_mode, "slice_mode", ["end", "size"]) == "size"
-    starts, stops = _bounds(begin, "begin", rank), _bounds(end, "end", rank)
-    steps = _bounds(() if by_size or strides is None else strides, "strides", rank)
-    if 0 in steps:
-        raise InputError(f"strides {strides} must not hold 0")
-    if by_size and any(length is not None and length < -1 for length in stops):
-        raise InputError(f"end {end} holds lengths, which must be -1 or more")
-    ranges = [
-        range(n)[start:][: None if stop == -1 else stop] if by_size else range(n)[start:stop:step]
-        for n, start, stop, step in zip(a.shape, starts, stops, steps)
-    ]
-    return _sliced(a, ranges, "slice")
+    arguments.option(slice_mode, "slice_mode", ["end", "size"])
+    starts = _bounds(begin, "begin", rank)
+    stops = _bounds(end, "end", rank)
+    if slice_mode == "size":
+        if any(length is not None and length < -1 for length in stops):
+            raise InputError(f"end {end} holds lengths, which must be -1 or more")
+        lengths = [None if length == -1 else length for length in stops]
+        spans = [span[start:][:length] for span, start, length in zip(_whole(a), starts, lengths)]
+    else:
+        steps = _bounds(() if strides is None else strides, "strides", rank)
+        if 0 in steps:
+            raise InputError(f"strides {strides} must not hold 0")
+        spans = [span[cut] for span, cut in zip(_whole(a), map(slice, starts, stops, steps))]
+    return _sliced(a, spans, "slice")
 
 
 def expand_dims(a: Tensor, axis: int, num_newaxis: int = 1) -> Tensor:
     """New axes of extent 1 at `axis`; -1 appends them."""
     position = arguments.axis(axis, arguments.tensor(a, "a").ndim + 1)
-    count = min(arguments.integer(num_newaxis, "num_newaxis", 0), MAX_RANK + 1)
-    return reshape(
-        a, as_shape(inserted(a.shape, position, *[1] * count), "with num_newaxis, the shape")
-    )
+    count = arguments.integer(num_newaxis, "num_newaxis", least=0)
+    ones = [1] * min(count, MAX_RANK + 1)  # enough to be refused, however many are asked for
+    return reshape(a, as_shape(inserted(a.shape, position, *ones), "with num_newaxis, the shape"))
 
 
 def reshape(a: Tensor, newshape: Ints) -> Tensor:
     """The same elements, in row-major order, in another shape. One extent may be -1."""
-    size, shape = arguments.tensor(a, "a").size, arguments.integers(newshape, "newshape", least=-1)
-    if shape.count(-1) == 1 and (known := -math.prod(shape)):
+    size = arguments.tensor(a, "a").size
+    shape = arguments.integers(newshape, "newshape", least=-1)
+    known = math.prod(extent for extent in shape if extent != -1)
+    if shape.count(-1) == 1 and known:
         shape = replaced(shape, shape.index(-1), size // known)
     if -1 in shape or math.prod(shape) != size:
         raise InputError(f"newshape {newshape} cannot hold the {size} elements of a {a!r}")
@@ -101,22 +116,21 @@ def squeeze(a: Tensor, axis: Ints | None = None) -> Tensor:
 
 def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
     """The tensors end to end along an axis."""
-    first, *others = parts = arguments.tensors(a_tuple, "a_tuple")
+    parts = arguments.tensors(a_tuple, "a_tuple")
+    first = parts[0]
     along = arguments.axis(axis, first.ndim)
-    for part in others:
-        if part.ndim != first.ndim or replaced(part.shape, along) != replaced(first.shape, along):
+    for part in parts[1:]:
+        if part.ndim != first.ndim or without(part.shape, along) != without(first.shape, along):
             raise InputError(f"in a_tuple, {first!r} and {part!r} may differ only on axis {along}")
     dtype = as_dtype(np.result_type(*(part.dtype for part in parts)))
     parts = [part for part in parts if part.shape[along]] or [first]
     *starts, total = itertools.accumulate((part.shape[along] for part in parts), initial=0)
 
-    def element(*index: Scalar) -> Operand:
-        def piece(n: int) -> Operand:
-            value: Scalar = parts[n][replaced(index, along, index[along] - starts[n])].astype(dtype)
-            return value
+    def element(*index: Scalar) -> Any:
+        def piece(n: int) -> Any:
+            return parts[n][replaced(index, along, index[along] - starts[n])].astype(dtype)
 
-        found: Operand = piecewise(index[along], starts, piece)
-        return found
+        return piecewise(index[along], starts, piece)
 
     return compute(replaced(first.shape, along, total), element, "concatenate")
 
@@ -132,22 +146,18 @@ def stack(a: Sequence[Tensor], axis: int = 0) -> Tensor:
 def split(ary: Tensor, indices_or_sections: Ints, axis: int = 0) -> list[Tensor]:
     """A list of parts: that many equal ones, or those between the cut points given."""
     along = arguments.axis(axis, arguments.tensor(ary, "ary").ndim)
-    extent, cuts = ary.shape[along], arguments.integers(indices_or_sections, "indices_or_sections")
+    extent = ary.shape[along]
+    cuts = arguments.integers(indices_or_sections, "indices_or_sections")
     if not isinstance(indices_or_sections, Sequence | np.ndarray):
-        if not 0 < cuts[0] <= _MOST_PARTS or extent % cuts[0]:
-            raise InputError(
-                f"indices_or_sections {cuts[0]} must divide the extent {extent}, "
-                f"and be at most {_MOST_PARTS}"
-            )
-        cuts = tuple(extent // cuts[0] * n for n in range(1, cuts[0]))
-    whole = [range(n) for n in ary.shape]
-    spans = itertools.pairwise([0, *cuts, extent])
-    return [_sliced(ary, replaced(whole, along, whole[along][a:b]), "split") for a, b in spans]
+        cuts = _equal_cuts(extent, sections=cuts[0])
+    spans = [range(extent)[start:stop] for start, stop in itertools.pairwise([0, *cuts, extent])]
+    return [_sliced(ary, replaced(_whole(ary), along, span), "split") for span in spans]
 
 
 def repeat(a: Tensor, repeats: int, axis: int | None = None) -> Tensor:
     """Each element that many times along an axis. None flattens first."""
-    count, a = arguments.integer(repeats, "repeats", 0), arguments.tensor(a, "a")
+    count = arguments.integer(repeats, "repeats", least=0)
+    arguments.tensor(a, "a")
     source = reshape(a, a.size) if axis is None or not a.ndim else a
     along = arguments.axis(axis or 0, source.ndim)
     return compute(
@@ -159,14 +169,16 @@ def repeat(a: Tensor, repeats: int, axis: int | None = None) -> Tensor:
 
 def tile(a: Tensor, reps: Ints) -> Tensor:
     """Whole copies along each axis. `reps` and the shape are aligned at their ends."""
-    counts, rank = arguments.integers(reps, "reps", least=0), arguments.tensor(a, "a").ndim
-    shape = (1,) * (len(counts) - rank) + a.shape
+    counts = arguments.integers(reps, "reps", least=0)
+    rank = max(len(counts), arguments.tensor(a, "a").ndim)
+    new_axes = rank - a.ndim
+    extents = (1,) * new_axes + a.shape
     counts = (1,) * (rank - len(counts)) + counts
-    return compute(
-        [n * count for n, count in zip(shape, counts)],
-        lambda *index: a[[i % max(n, 1) for i, n in zip(index[len(index) - rank :], a.shape)]],
-        "tile",
-    )
+
+    def element(*index: Scalar) -> Scalar:
+        return a[[i % max(extent, 1) for i, extent in zip(index[new_axes:], a.shape)]]
+
+    return compute([extent * count for extent, count in zip(extents, counts)], element, "tile")
 
 
 def pad(
@@ -174,89 +186,42 @@ def pad(
 ) -> Tensor:
     """More elements around each axis: "constant", "edge", "reflect" or "wrap". Negatives cut."""
     shape = arguments.tensor(data, "data").shape
-    lows, highs = (
-        arguments.integers(x, n, len(shape)) for x, n in ((before, "before"), (after, "after"))
-    )
-    extents = as_shape(
-        [low + n + high for low, n, high in zip(lows, shape, highs)],
-        "with before and after, the shape",
-    )
+    lows = arguments.integers(before, "before", len(shape))
+    highs = arguments.integers(after, "after", len(shape))
+    extents = as_shape(map(sum, zip(lows, shape, highs)), "with before and after, the shape")
     fill = arguments.element(value, "value", data.dtype)
-    if (
-        arguments.option(mode, "mode", ["constant", "edge", "reflect", "wrap"]) != "constant"
-        and not data.size
-    ):
+    arguments.option(mode, "mode", ["constant", "edge", "reflect", "wrap"])
+    if mode != "constant" and not data.size:
         raise InputError(f"mode {mode!r} needs elements to copy, but data is {data!r}")
 
-    def folded(i: Scalar, n: int) -> Scalar:
-        period = max(2 * n - 2, 1)
-        reflected = n - 1 - abs(i % period - (n - 1))
-        return arguments.clamped({"edge": i, "reflect": reflected, "wrap": i % n}[mode], n - 1)
-
-    def element(*index: Scalar) -> Operand:
+    def element(*index: Scalar) -> Any:
         inner = [i - low for i, low in zip(index, lows)]
-        if mode != "constant":
-            return data[
-                [
-                    i if not low and not high else folded(i, n)
-                    for i, n, low, high in zip(inner, shape, lows, highs)
-                ]
-            ]
-        found: Operand = where(within(inner, shape), data[inner], fill)
-        return found
+        if mode == "constant":
+            return where(within(inner, shape), data[inner], fill)
+        for axis, extent in enumerate(shape):
+            if lows[axis] or highs[axis]:
+                inner[axis] = _brought_inside(inner[axis], extent, mode)
+        return data[inner]
 
     return compute(extents, element, "pad")
 
 
-def layout_transform(array: Tensor, src_layout: str, dst_layout: str) -> Tensor:
-    """Between layouts such as "NCHW" and "NCHW4c", where "4c" is an inner block of 4 along C."""
-    source, target = _layout(src_layout, "src_layout"), _layout(dst_layout, "dst_layout")
-    arguments.tensor(array, "array", len(source))
-    if any(block and block != extent for (_, block), extent in zip(source, array.shape)):
-        raise InputError(f"src_layout {src_layout!r} has a block that array {array!r} has not")
-    if {axis for axis, _ in source} != {axis for axis, _ in target}:
+def _brought_inside(i: Scalar, extent: int, mode: str) -> Scalar:
+    last = extent - 1
+    if mode == "reflect":
+        i = last - abs(i % max(2 * last, 1) - last)
+    elif mode == "wrap":
+        i = i % extent
+    return clamped(i, last)
+
+
+def _equal_cuts(extent: int, sections: int) -> tuple[int, ...]:
+    if not 0 < sections <= _MOST_PARTS or extent % sections:
         raise InputError(
-            f"dst_layout {dst_layout!r} must have the axes of src_layout {src_layout!r}"
+            f"indices_or_sections {sections} must divide the extent {extent}, "
+            f"and be at most {_MOST_PARTS}"
         )
-    extents = {
-        axis: math.prod(n for (a, _), n in zip(source, array.shape) if a == axis)
-        for axis, _ in source
-    }
-    old, new = (
-        dict.fromkeys(extents, 1) | {a: n for a, n in entries if n} for entries in (source, target)
-    )
-    if uneven := [axis for axis in extents if extents[axis] % new[axis]]:
-        raise InputError(
-            f"dst_layout {dst_layout!r} has a block that does not divide {uneven[0]}, "
-            f"of {extents[uneven[0]]}"
-        )
-
-    def element(*index: Scalar) -> Scalar:
-        at: dict[str, Scalar] = {}
-        for (axis, block), i in zip(target, index):
-            at[axis] = (i if block else i * new[axis]) + at.get(axis, 0)
-        return array[
-            [at[axis] % block if block else at[axis] // old[axis] for axis, block in source]
-        ]
-
-    return compute(
-        [block or extents[axis] // new[axis] for axis, block in target], element, "layout"
-    )
-
-
-def _layout(text: str, name: str) -> list[tuple[str, int]]:
-    """Each axis as its capital, with the size of its block, or 0 for the outer part."""
-    parts = re.findall(r"[A-Z]|[1-9][0-9]{0,17}[a-z]", text) if isinstance(text, str) else []
-    letters = [part[-1] for part in parts]
-    if (
-        "".join(parts) != text
-        or len(set(letters)) != len(letters)
-        or not {x.upper() for x in letters} <= set(letters)
-    ):
-        raise InputError(
-            f"{name} {text!r} must be distinct capitals and their blocks, such as 'NCHW4c'"
-        )
-    return [(part[-1].upper(), int(part[:-1] or 0)) for part in parts]
+    return tuple(extent // sections * n for n in range(1, sections))
 
 
 def _bounds(values: Bounds, name: str, rank: int) -> list[int | None]:
@@ -266,10 +231,15 @@ def _bounds(values: Bounds, name: str, rank: int) -> list[int | None]:
     return given + [None] * (rank - len(given))
 
 
-def _sliced(a: Tensor, ranges: Sequence[range], name: str) -> Tensor:
-    steps = [(span.start, span.step if len(span) > 1 else 0) for span in ranges]
-    return compute(
-        map(len, ranges),
-        lambda *index: a[[i * step + start for i, (start, step) in zip(index, steps)]],
-        name,
-    )
+def _whole(a: Tensor) -> list[range]:
+    return [range(extent) for extent in a.shape]
+
+
+def _sliced(a: Tensor, spans: Sequence[range], name: str) -> Tensor:
+    # A step that is never taken may be too large for an index.
+    steps = [span.step if len(span) > 1 else 0 for span in spans]
+
+    def element(*index: Scalar) -> Scalar:
+        return a[[i * step + span.start for i, step, span in zip(index, steps, spans)]]
+
+    return compute(map(len, spans), element, name)

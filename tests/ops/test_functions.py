@@ -26,6 +26,11 @@ def spread(dtype, seed):
     )
 
 
+def with_quiet_nans(x):
+    """C treats signalling NaNs apart."""
+    return np.where(np.isnan(x), np.nan, x)
+
+
 def exactly(function, *arrays):
     return function(*(array.astype(np.longdouble) for array in arrays)).astype(arrays[0].dtype)
 
@@ -53,8 +58,8 @@ def test_every_float16(target, name):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_functions_of_two(target, dtype):
-    a, b = spread(dtype, 1), np.random.default_rng(2).permutation(spread(dtype, 3))
-    a, b = (np.where(x == x, x, np.nan) for x in (a, b))  # C treats signalling NaNs apart
+    a = with_quiet_nans(spread(dtype, 1))
+    b = with_quiet_nans(np.random.default_rng(2).permutation(spread(dtype, 3)))
     check(target, exactly(np.arctan2, a, b), ops.atan2, a, b, ulps=3, samples=0)
     check(target, np.fmod(a, b), ops.mod, a, b, samples=0)
     check(target, np.floor_divide(a, b), ops.floor_divide, a, b, samples=0)

@@ -75,7 +75,9 @@ MOVES = [
 
 
 @pytest.mark.parametrize(
-    ("operator", "arguments", "expected"), MOVES, ids=[m[0].__name__ for m in MOVES]
+    ("operator", "arguments", "expected"),
+    MOVES,
+    ids=[operator.__name__ for operator, _, _ in MOVES],
 )
 def test_moves(target, operator, arguments, expected):
     check(target, expected, operator, *arguments, samples=2)
@@ -90,9 +92,8 @@ def test_transposes_in_registers(target, dtype):
 @pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint64"])
 def test_take_survives_any_index(target, dtype):
     indices = edge_values(dtype)
-    clipped, wrapped = (
-        [f(i) for i in indices.tolist()] for f in (lambda i: min(max(i, 0), 18), lambda i: i % 19)
-    )
+    clipped = [min(max(i, 0), 18) for i in indices.tolist()]
+    wrapped = [i % 19 for i in indices.tolist()]
     check(target, X[..., clipped], ops.take, X, indices, -1)
     check(target, X[..., clipped], ops.take, X, indices, -1, "fast")
     check(target, X[..., wrapped], ops.take, X, indices, -1, "wrap")
@@ -121,7 +122,8 @@ def test_unravel_index(target, shape):
 def test_sparse_to_dense(target):
     points = np.array([[0, 1], [2, 3], [0, 1], [-1, 0], [1, 4], [2**62, 2**62]])
     expected = np.full((3, 4), 9, "f")
-    expected[0, 1], expected[2, 3] = 2, 1
+    expected[0, 1] = 2
+    expected[2, 3] = 1
     check(
         target, expected, ops.sparse_to_dense, points, (3, 4), np.arange(6, dtype="f"), 9, samples=4
     )
@@ -138,7 +140,8 @@ def test_one_hot(target):
 
 
 def test_sequence_mask(target):
-    lengths, data = np.array([0, 2, 5, 99, -1, 3, 1]), np.where(X > 1, np.nan, X)
+    lengths = np.array([0, 2, 5, 99, -1, 3, 1])
+    data = np.where(X > 1, np.nan, X)
     expected = np.where(np.arange(5)[:, None, None] < lengths[:, None], data, 7)
     check(target, expected, ops.sequence_mask, data, lengths, 7)
     check(target, expected.swapaxes(0, 1), ops.sequence_mask, data.swapaxes(0, 1), lengths, 7, 1)
