@@ -1,5 +1,6 @@
 """Checks of operators' arguments. Each error names the argument."""
 
+import math
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
@@ -9,35 +10,31 @@ from numpy.typing import DTypeLike
 
 from tunewright.compiler.errors import ArgumentTypeError, InputError, unknown_name
 from tunewright.compiler.ir.dtypes import (
-    I64,
-    INTEGER_RANGES,
     SHORT_NAMES,
-    U64,
     DType,
     Number,
     as_dtype,
 )
-from tunewright.compiler.language import semantics
 from tunewright.compiler.language.promotion import converted
 from tunewright.compiler.language.tensor import Operand, Scalar, Tensor, as_value
 
 Ints: TypeAlias = int | Sequence[int]
+
+_LARGEST_INT64 = 2**63 - 1
 
 
 def tensor(value: object, name: str, rank: int | None = None) -> Tensor:
     if not isinstance(value, Tensor):
         raise ArgumentTypeError(f"{name} must be a tensor, not {value!r}")
     if rank is not None and value.ndim != rank:
-        raise InputError(
-            f"{name} must have {rank} {'axis' if rank == 1 else 'axes'}, but is {value!r}"
-        )
+        raise InputError(f"{name} must have {_counted_axes(rank)}, but is {value!r}")
     return value
 
 
 def tensors(values: object, name: str) -> list[Tensor]:
     if not isinstance(values, Sequence) or not values:
         raise ArgumentTypeError(f"{name} must be a sequence of one or more tensors, not {values!r}")
-    return [tensor(value, f"{name}[{n}]") for n, value in enumerate(values)]
+    return [tensor(value, f"{name}[{position}]") for position, value in enumerate(values)]
 
 
 def shaped(value: object, name: str, shape: Sequence[int], reason: str) -> Tensor:
@@ -63,7 +60,7 @@ def integer(value: Any, name: str, least: int | None = None) -> int:
         raise ArgumentTypeError(f"{name} must be an integer, not {value!r}")
     if least is not None and value < least:
         raise InputError(f"{name} must be at least {least}, not {value}")
-    if abs(operator.index(value)) > INTEGER_RANGES[I64][1]:
+    if abs(operator.index(value)) > _LARGEST_INT64:
         raise InputError(f"{name} must fit in 64 bits, not {value}")
     return operator.index(value)
 
@@ -87,6 +84,13 @@ def number(value: Any, name: str) -> Number:
     return value
 
 
+def positive(value: Any, name: str) -> Number:
+    found = number(value, name)
+    if not 0 < found < math.inf:
+        raise InputError(f"{name} must be positive and finite, not {value}")
+    return found
+
+
 def flag(value: Any, name: str) -> bool:
     if not isinstance(value, int | np.bool_) or value not in (0, 1):
         raise ArgumentTypeError(f"{name} must be True or False, not {value!r}")
@@ -95,17 +99,15 @@ def flag(value: Any, name: str) -> bool:
 
 def axis(value: Any, rank: int, name: str = "axis") -> int:
     if not -rank <= integer(value, name) < rank:
-        raise InputError(
-            f"{name} {value} is out of range for {rank} {'axis' if rank == 1 else 'axes'}"
-        )
+        raise InputError(f"{name} {value} is out of range for {_counted_axes(rank)}")
     return operator.index(value) % rank
 
 
 def axes(value: Any, rank: int, name: str = "axis") -> tuple[int, ...]:
     """None stands for all of them."""
-    found = tuple(
-        axis(n, rank, name) for n in (range(rank) if value is None else integers(value, name))
-    )
+    if value is None:
+        return tuple(range(rank))
+    found = tuple(axis(each, rank, name) for each in integers(value, name))
     if len(set(found)) != len(found):
         raise InputError(f"{name} {value} names an axis twice")
     return found
@@ -124,6 +126,10 @@ def dtype(value: DTypeLike, name: str = "dtype") -> DType:
         raise ArgumentTypeError(f"{name}: {error}") from None
 
 
+def dtype_or(value: DTypeLike | None, name: str, default: DTypeLike) -> DType:
+    return dtype(default if value is None else value, name)
+
+
 def element(value: Operand, name: str, wanted: DType) -> Scalar:
     """A number or a 0-d tensor, as one element of that dtype."""
     try:
@@ -132,12 +138,5 @@ def element(value: Operand, name: str, wanted: DType) -> Scalar:
         raise type(error)(f"{name}: {error}") from None
 
 
-def signed(index: Scalar) -> Scalar:
-    """An element of an index tensor in int64, where one too large for that stays too large."""
-    largest = INTEGER_RANGES[I64][1]
-    capped = semantics.minimum(index.expr, largest) if index.dtype == U64 else index.expr
-    return Scalar(converted(capped, I64))
-
-
-def clamped(index: Scalar, last: int) -> Scalar:
-    return Scalar(semantics.minimum(semantics.maximum(signed(index).expr, 0), last))
+def _counted_axes(rank: int) -> str:
+    return "1 axis" if rank == 1 else f"{rank} axes"

@@ -12,7 +12,7 @@ from tunewright.compiler.ir.expr import Expr, Op
 from tunewright.compiler.language import semantics
 from tunewright.compiler.language.promotion import ExprOrNumber, operands_for
 from tunewright.compiler.language.tensor import Operand, Scalar, as_expr, elementwise, where
-from tunewright.ops.elementwise import exp, log
+from tunewright.ops.elementwise import exp, log1p
 
 
 def _binary(
@@ -38,9 +38,7 @@ def _log_add_exp(lhs: ExprOrNumber, rhs: ExprOrNumber) -> Expr:
     a, b = map(Scalar, operands_for(np.logaddexp, lhs, rhs))
     if a.dtype == F16:
         return cast(_log_add_exp(cast(a.expr, F32), cast(b.expr, F32)), F16)
-    small = exp(-abs(a - b))
-    rounded = small + 1
-    excess = log(rounded) + (small - (rounded - 1)) / rounded  # puts back what the rounding lost
+    excess = log1p(exp(-abs(a - b)))
     return as_expr(where(a == b, a + math.log(2), maximum(a, b) + excess))
 
 

@@ -34,16 +34,14 @@ def abs(x: Operand) -> Any:
 def sign(x: Operand) -> Any:
     """-1, 0 or 1, and NaN for NaN."""
 
-    def of(value: ExprOrNumber) -> Expr:
+    def element(value: ExprOrNumber) -> Expr:
         (value,) = operands_for(np.sign, value)
         result = semantics.where(semantics.greater(value, 0), 1, semantics.absolute(value))
-        return (
-            result
-            if value.dtype.kind == "u"
-            else semantics.where(semantics.less(value, 0), -1, result)
-        )
+        if value.dtype.kind == "u":
+            return result
+        return semantics.where(semantics.less(value, 0), -1, result)
 
-    return elementwise(of, x, name="sign")
+    return elementwise(element, x, name="sign")
 
 
 def floor(x: Operand) -> Any:
@@ -74,13 +72,15 @@ def isnan(x: Operand) -> Any:
 def isfinite(x: Operand) -> Any:
     """Whether it is neither infinite nor NaN; true for integers."""
     return elementwise(
-        lambda v: semantics.less(semantics.absolute(v), math.inf), x, name="isfinite"
+        lambda value: semantics.less(semantics.absolute(value), math.inf), x, name="isfinite"
     )
 
 
 def isinf(x: Operand) -> Any:
     """Whether it is an infinity of either sign."""
-    return elementwise(lambda v: semantics.equal(semantics.absolute(v), math.inf), x, name="isinf")
+    return elementwise(
+        lambda value: semantics.equal(semantics.absolute(value), math.inf), x, name="isinf"
+    )
 
 
 def exp(x: Operand) -> Any:
@@ -93,6 +93,12 @@ def log(x: Operand) -> Any:
     return elementwise(semantics.log, x, name="log")
 
 
+def log1p(x: Any) -> Any:
+    """`log(1 + x)` for a finite `x` that is not negative, accurate however small it is."""
+    rounded = x + 1
+    return log(rounded) + (x - (rounded - 1)) / rounded  # puts back what the rounding lost
+
+
 def sqrt(x: Operand) -> Any:
     """The square root; NaN for negatives."""
     return elementwise(semantics.sqrt, x, name="sqrt")
@@ -100,7 +106,9 @@ def sqrt(x: Operand) -> Any:
 
 def rsqrt(x: Operand) -> Any:
     """`1 / sqrt(x)`, at full precision."""
-    return elementwise(lambda v: semantics.true_divide(1, semantics.sqrt(v)), x, name="rsqrt")
+    return elementwise(
+        lambda value: semantics.true_divide(1, semantics.sqrt(value)), x, name="rsqrt"
+    )
 
 
 def sin(x: Operand) -> Any:
@@ -133,18 +141,19 @@ def clip(x: Operand, a_min: Number | None, a_max: Number | None) -> Any:
     low = None if a_min is None else arguments.number(a_min, "a_min")
     high = None if a_max is None else arguments.number(a_max, "a_max")
 
-    def of(value: ExprOrNumber) -> Expr:
+    def element(value: ExprOrNumber) -> Expr:
         (result,) = common(value)
-        least, most = (
-            INTEGER_RANGES[result.dtype] if result.dtype.kind in "iu" else (-math.inf, math.inf)
-        )
+        least, most = -math.inf, math.inf
+        if result.dtype.kind in "iu":
+            least, most = INTEGER_RANGES[result.dtype]
+        # An integer bound outside the dtype limits nothing, and could not be converted to it.
         if low is not None and not (isinstance(low, int) and low < least):
             result = semantics.maximum(result, low)
         if high is not None and not (isinstance(high, int) and high > most):
             result = semantics.minimum(result, high)
         return result
 
-    return elementwise(of, x, name="clip")
+    return elementwise(element, x, name="clip")
 
 
 def cast(x: Operand, dtype: DTypeLike) -> Any:
@@ -157,7 +166,7 @@ def reinterpret(x: Operand, dtype: DTypeLike) -> Any:
     """The same bits as another dtype of the same size."""
     wanted = arguments.dtype(dtype)
 
-    def of(value: ExprOrNumber) -> Expr:
+    def element(value: ExprOrNumber) -> Expr:
         (value,) = common(value)
         if value.dtype.itemsize != wanted.itemsize:
             raise ArgumentTypeError(
@@ -165,7 +174,7 @@ def reinterpret(x: Operand, dtype: DTypeLike) -> Any:
             )
         return build.bitcast(value, wanted)
 
-    return elementwise(of, x, name="reinterpret")
+    return elementwise(element, x, name="reinterpret")
 
 
 def logical_not(data: Operand) -> Any:
@@ -179,8 +188,8 @@ def bitwise_not(data: Operand) -> Any:
 
 
 def _rounded(op: Op, x: Operand) -> Any:
-    def of(value: ExprOrNumber) -> Expr:
+    def element(value: ExprOrNumber) -> Expr:
         (value,) = common(value)
         return build.apply(op, value) if value.dtype.kind == "f" else value
 
-    return elementwise(of, x, name=op.value)
+    return elementwise(element, x, name=op.value)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tunewright.compiler.errors import InputError
+from tunewright.compiler.language.declared import MAX_ELEMENTS
 from tunewright.compiler.language.tensor import Operand, Scalar, Tensor, compute, where
 from tunewright.ops import arguments, image
 from tunewright.ops.coordinates import replaced
@@ -20,27 +21,24 @@ def upsampling(
     method: str = "nearest_neighbor",
     align_corners: bool = False,
 ) -> Tensor:
-    """`image.resize` to `(floor(H * scale_h), floor(W * scale_w))`, in the modes of PyTorch."""
-    size = []
-    for extent, scale, name in zip(
-        ImageLayout.of(data, layout).extents, (scale_h, scale_w), ("scale_h", "scale_w")
-    ):
-        if not 0 < arguments.number(scale, name) < math.inf:
-            raise InputError(f"{name} must be positive and finite, not {scale}")
-        size.append(math.floor(extent * scale))
-    mode = "asymmetric" if method == "nearest_neighbor" else "half_pixel"
-    return image.resize(
-        data,
-        size,
-        layout,
-        method,
-        "align_corners" if arguments.flag(align_corners, "align_corners") else mode,
-    )
+    """`image.resize` to `(floor(H * scale_h), floor(W * scale_w))`, in the modes of PyTorch.
+
+    Pixels follow those sizes and not the scales, as with its `recompute_scale_factor`.
+    """
+    height, width = ImageLayout.of(data, layout).extents
+    size = [_scaled(height, scale_h, "scale_h"), _scaled(width, scale_w, "scale_w")]
+    if arguments.flag(align_corners, "align_corners"):
+        mode = "align_corners"
+    elif method == "nearest_neighbor":
+        mode = "asymmetric"
+    else:
+        mode = "half_pixel"
+    return image.resize(data, size, layout, method, mode)
 
 
 def dilate(data: Tensor, strides: Sequence[int], dilation_value: Operand = 0.0) -> Tensor:
     """`out[::s0, ::s1, ...] = data`, with `dilation_value` between."""
-    steps = arguments.integers(strides, "strides", arguments.tensor(data, "data").ndim, 1)
+    steps = arguments.integers(strides, "strides", arguments.tensor(data, "data").ndim, least=1)
     fill = arguments.element(dilation_value, "dilation_value", data.dtype)
 
     def element(*index: Scalar) -> Any:
@@ -49,9 +47,8 @@ def dilate(data: Tensor, strides: Sequence[int], dilation_value: Operand = 0.0) 
             value = where(i % step == 0, value, fill)
         return value
 
-    return compute(
-        [max((n - 1) * step + 1, 0) for n, step in zip(data.shape, steps)], element, "dilate"
-    )
+    shape = [max((extent - 1) * step + 1, 0) for extent, step in zip(data.shape, steps)]
+    return compute(shape, element, "dilate")
 
 
 def fifo_buffer(data: Tensor, buffer: Tensor, axis: int) -> Tensor:
@@ -61,4 +58,12 @@ def fifo_buffer(data: Tensor, buffer: Tensor, axis: int) -> Tensor:
     arguments.shaped(
         data, "data", replaced(buffer.shape, along, min(pushed, buffer.shape[along])), "buffer"
     )
-    return concatenate([strided_slice(buffer, [*[0] * along, pushed], []), data], along)
+    begin = replaced([0] * buffer.ndim, along, pushed)
+    return concatenate([strided_slice(buffer, begin, end=[]), data], along)
+
+
+def _scaled(extent: int, scale: float, name: str) -> int:
+    size = extent * arguments.positive(scale, name)
+    if size > MAX_ELEMENTS:
+        raise InputError(f"{name} {scale} gives more pixels than any memory holds")
+    return math.floor(size)

@@ -57,6 +57,10 @@ MISTAKES = {
     f"nn.global_pool({IMAGE}, 'max', 'NCHW8c')": "data must have 5",
     f"nn.scale_shift_nchw({IMAGE}, f32[8], f32[4])": "scale",
     f"nn.upsampling({IMAGE}, 0, 1)": "scale_h",
+    f"nn.upsampling({IMAGE}, 1, 1e308)": "scale_w",
+    "image.interpolate(f32[4,4], [2,2], [0.5])": "scales",
+    "image.interpolate(f32[4], [2], [0])": "scales must be positive",
+    "image.interpolate(f32[0], [2])": "no pixels",
     "nn.fifo_buffer(f32[5], f32[4], 0)": "data",
     f"image.resize({IMAGE}, [2,2], method='linear')": "did you mean 'bilinear'",
     f"image.crop_and_resize({IMAGE}, f32[2,5], i32[2], [2,2])": "boxes",
@@ -81,6 +85,7 @@ VALID = [
     f"image.resize({IMAGE}, [2,2])", f"image.crop_and_resize({IMAGE}, f32[1,4], i32[1], [2,2])",
     f"image.dilation2d({IMAGE}, f32[4,2,2])", f"sparse.csrmm({MATRIX}, f32[7,2])",
     f"sparse.dense(f32[2,7], {MATRIX})", "power(f32[2], 2)", "cast(f32[2], 'int8')",
+    "image.interpolate(f32[4], [6], [1.5], 'cubic')", "nn.log_softmax(f32[2])", "nn.gelu(f32[2])",
 ]  # fmt: skip
 STRANGE = [
     None,
@@ -107,14 +112,14 @@ def test_a_mistake_is_named(workload):
 
 @pytest.mark.parametrize("workload", VALID)
 def test_any_argument_is_either_taken_or_refused_in_words(workload):
-    call, crashes = parse(workload), []
+    call = parse(workload)
+    crashes = []
     call.result()
     for name in inspect.signature(call.function).parameters:
         for value in STRANGE:
+            keywords = {**call.bound.arguments, name: value}
             try:
-                Call.of(
-                    call.name, call.function, (), {**call.bound.arguments, name: value}
-                ).result()
+                Call.of(call.name, call.function, (), keywords).result()
             except tw.InputError:
                 pass
             except Exception as error:

@@ -1,4 +1,5 @@
 import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -24,22 +25,28 @@ def on_floats(function):
     return lambda x: function(x) if x.dtype.kind == "f" else x
 
 
+def on_python_integers(function, a, b, dtype):
+    """They never overflow, so the result wraps only at the end."""
+    exact = np.frompyfunc(function, 2, 1)(a.astype(object), b.astype(object))
+    return (exact % 2**64).astype(np.uint64).astype(dtype)
+
+
 def divide(a, b):
-    quotient = np.floor_divide(a, b)
-    if quotient.dtype.kind == "f":
-        return a / b
-    exact = np.frompyfunc(
-        lambda p, q: int(math.copysign(1, p * q)) * (abs(p) // abs(q)) % 2**64 if q else 0, 2, 1
-    )
-    return exact(a.astype(object), b.astype(object)).astype(np.uint64).astype(quotient.dtype)
+    def truncated(dividend, divisor):
+        return math.trunc(Fraction(dividend, divisor)) if divisor else 0
+
+    dtype = np.floor_divide(a, b).dtype
+    return a / b if dtype.kind == "f" else on_python_integers(truncated, a, b, dtype)
 
 
 def power(a, b):
+    def whole(base, exponent):
+        return pow(base, abs(exponent), 2**64) if exponent >= 0 or abs(base) == 1 else 0
+
     dtype = np.power(a, np.zeros_like(b)).dtype
     if dtype.kind == "f":
         return precisely(np.power)(a, b)
-    exact = np.frompyfunc(lambda p, q: pow(p, abs(q), 2**64) if q >= 0 or abs(p) == 1 else 0, 2, 1)
-    return exact(a.astype(object), b.astype(object)).astype(np.uint64).astype(dtype)
+    return on_python_integers(whole, a, b, dtype)
 
 
 EXACT_UNARY = {
@@ -81,7 +88,7 @@ def test_unary_on_edge_values(target, name):
             name,
             reference,
             np.resize(edge_values(dtype), 67),
-            ulps=4 * (name in CLOSE_UNARY),
+            ulps=4 if name in CLOSE_UNARY else 0,
         )
 
 
@@ -96,7 +103,7 @@ def test_binary_on_all_pairs_of_edge_values(target, name):
             reference,
             values[:, None],
             values,
-            ulps=4 * (name in CLOSE_BINARY),
+            ulps=4 if name in CLOSE_BINARY else 0,
             samples=0,
         )
 
@@ -105,9 +112,8 @@ def test_binary_on_all_pairs_of_edge_values(target, name):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_extremes_propagate_nan_from_either_side(target, name, dtype):
     values = edge_values(dtype)
-    values = values[
-        ~((values == 0) & np.signbit(values))
-    ]  # NumPy leaves the sign of a tied zero open
+    # NumPy leaves the sign of a tied zero open.
+    values = values[~((values == 0) & np.signbit(values))]
     check(
         target,
         getattr(np, name)(values[:, None], values),
@@ -167,7 +173,8 @@ def test_clip(target, dtype, bounds):
 
 
 def test_python_scalars_do_not_widen(target):
-    x, n = random_array(13, "float16"), random_array(13, "int8")
+    x = random_array(13, "float16")
+    n = random_array(13, "int8")
     check(
         target,
         [x * 0.1, 3 - n, n + 0.5, 2.0 ** x.round(), n < 1000],
@@ -179,10 +186,12 @@ def test_python_scalars_do_not_widen(target):
 
 
 @pytest.mark.parametrize(
-    "shapes", [((), ()), ((0, 3), (3,)), ((5, 1, 7), (3, 1)), ((1,), (1031,)), ((37, 3), (37, 1))]
+    ("a_shape", "b_shape"),
+    [((), ()), ((0, 3), (3,)), ((5, 1, 7), (3, 1)), ((1,), (1031,)), ((37, 3), (37, 1))],
 )
-def test_broadcasting(target, shapes):
-    a, b = (random_array(shape, seed=n) for n, shape in enumerate(shapes))
+def test_broadcasting(target, a_shape, b_shape):
+    a = random_array(a_shape)
+    b = random_array(b_shape, seed=1)
     check(target, np.asarray(a - b), ops.subtract, a, b, samples=3)
     check(target, np.where(a > 0, a, b), lambda a, b: tw.where(a > 0, a, b), a, b)
 
@@ -205,8 +214,18 @@ def test_activations(target):
     )
 
 
+def test_gelu_works_inside_a_formula(target):
+    def reversed_gelu(x):
+        return tw.compute(x.shape, lambda i: ops.nn.gelu(x[x.size - 1 - i]))
+
+    x = random_array(37) * 3
+    check(target, (x * special.ndtr(x))[::-1], reversed_gelu, x, rounds=True)
+
+
 def test_scale_shift(target):
-    x, scale, shift = random_array((2, 5, 3, 7)), random_array(5, seed=1), random_array(5, seed=2)
+    x = random_array((2, 5, 3, 7))
+    scale = random_array(5, seed=1)
+    shift = random_array(5, seed=2)
     expected = x * scale[:, None, None] + shift[:, None, None]
     check(target, expected, ops.nn.scale_shift_nchw, x, scale, shift)
     check(

@@ -1,3 +1,6 @@
+import math
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
@@ -23,7 +26,8 @@ POOLS = [
 @pytest.mark.parametrize("pool_type", ["max", "avg"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_pools(target, layout, pool_type):
-    x, arrange = np.where(X > 2.8, np.nan, X - 3), LAYOUTS[layout]
+    x = np.where(X > 2.8, np.nan, X - 3)
+    arrange = LAYOUTS[layout]
     for options in POOLS:
         expected = arrange(references.pool(x, pool_type=pool_type, **options))
         check(
@@ -130,6 +134,67 @@ def test_resized_integers_round_and_saturate(target):
     check(target, big.repeat(2, -1), image.resize, big, (1, 4), method="nearest_neighbor")
 
 
+def test_an_axis_that_keeps_its_extent_is_not_mixed(target):
+    x = np.array([[[[1, np.inf, 3]]]], "f")
+    check(target, x, image.resize, x, (1, 3))
+
+
+HALF = Fraction(1, 2)
+EXACT_COORDINATES = {
+    "half_pixel": lambda i, extent, size: (i + HALF) * extent / size - HALF,
+    "half_pixel_symmetric": lambda i, extent, size: (i + HALF) * extent / size - HALF,
+    "pytorch_half_pixel": lambda i, extent, size: (
+        (i + HALF) * extent / size - HALF if size > 1 else 0
+    ),
+    "tf_half_pixel_for_nn": lambda i, extent, size: (i + HALF) * extent / size,
+    "align_corners": lambda i, extent, size: Fraction(i * (extent - 1), max(size - 1, 1)),
+    "asymmetric": lambda i, extent, size: Fraction(i * extent, size),
+}
+EXACT_ROUNDINGS = {
+    "round_prefer_floor": lambda coordinate: math.ceil(coordinate - HALF),
+    "round_prefer_ceil": lambda coordinate: math.floor(coordinate + HALF),
+    "floor": math.floor,
+    "ceil": math.ceil,
+}
+
+
+@pytest.mark.parametrize("mode", EXACT_COORDINATES)
+@pytest.mark.parametrize("rounding", EXACT_ROUNDINGS)
+def test_interpolation_without_scales_is_exact(target, mode, rounding):
+    x = random_array((4, 14, 6, 5))
+    shape = (1, 18, 4, 9)
+    expected = x
+    for axis, (extent, size) in enumerate(zip(x.shape, shape)):
+        coordinates = [EXACT_COORDINATES[mode](i, extent, size) for i in range(size)]
+        sources = [EXACT_ROUNDINGS[rounding](coordinate) for coordinate in coordinates]
+        expected = np.take(expected, sources, axis, mode="clip")
+    check(
+        target,
+        expected,
+        image.interpolate,
+        x,
+        shape,
+        coordinates=mode,
+        rounding=rounding,
+        samples=0,
+    )
+
+
+def test_interpolation_follows_the_scales_that_it_is_given(target):
+    x = np.arange(5, dtype="f")
+    by_scale = {"scales": [1.5], "coordinates": "asymmetric"}
+    floors = np.array([0, 0, 1, 2, 2, 3, 4], "f")
+    check(target, floors, image.interpolate, x, [7], rounding="floor", **by_scale)
+    line = np.arange(7, dtype="f") / 1.5
+    check(target, line, image.interpolate, x, [7], method="linear", rounds=True, **by_scale)
+
+
+def test_upsampling_by_a_fraction_follows_the_sizes(target):
+    x = np.arange(5, dtype="f").reshape(1, 1, 1, 5)
+    # The scale itself would give 0, 0, 1, 1, 2, 2, 3, 3.
+    check(target, x[..., [0, 0, 1, 1, 2, 3, 3, 4]], nn.upsampling, x, 1, 1.79)
+
+
 def test_upsampling(target):
     check(target, X.repeat(2, 2).repeat(3, 3), nn.upsampling, X, 2, 3)
     for corners, mode in ((False, "half_pixel"), (True, "align_corners")):
@@ -148,7 +213,8 @@ def test_crop_and_resize(target, method):
         [-0.5, 0.4, 0.7, 1.6],
         [np.nan, 0, 1, 1],
     ]
-    boxes, indices = np.array(boxes, "f"), np.array([0, 1, 7, -3, 0], "int32")
+    boxes = np.array(boxes, "f")
+    indices = np.array([0, 1, 7, -3, 0], "int32")
     for (layout, arrange), size in zip(LAYOUTS.items(), [(4, 8), (1, 1), (8, 2)]):
         expected = arrange(
             references.crop_and_resize(X, boxes, indices, size, method, -9).astype("f")

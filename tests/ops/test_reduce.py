@@ -40,7 +40,8 @@ def suitable(name, shape, dtype):
 @pytest.mark.parametrize("name", NAMES)
 def test_every_layout(target, name):
     for number, (shape, axis) in enumerate(LAYOUTS):
-        x, keepdims = suitable(name, shape, "float32"), number % 2 == 1
+        x = suitable(name, shape, "float32")
+        keepdims = number % 2 == 1
         check(
             target,
             reference(name, x, axis, keepdims),
@@ -71,7 +72,9 @@ def test_every_dtype(target, name):
 @pytest.mark.parametrize("name", ["argmax", "argmin"])
 def test_the_first_of_equals_wins_however_the_work_is_cut(target, name):
     x = np.zeros((4, 1009), "f")
-    x[1], x[2], x[3, [500, 37, 900]] = -np.inf, np.inf, np.nan
+    x[1] = -np.inf
+    x[2] = np.inf
+    x[3, [500, 37, 900]] = np.nan
     check(target, np.array([0, 0, 0, 37]), getattr(ops, name), x, 1, samples=8)
 
 
@@ -82,17 +85,15 @@ def test_an_empty_axis_gives_the_identity(target, name):
         check(target, reference(name, x, axis), getattr(ops, name), x, axis)
 
 
-def test_the_max_of_ten_negatives_in_sixteen_lanes():
-    x = -np.arange(1, 11, dtype="f")
-    plain = tw.Task.parse("max(f32[10])").schedule()
-    assert tw.build(plain.split("max", "k0", 16).vectorize("max", "k0_1"))(x) == -1
-    x = -np.arange(26, 0, -1, dtype="f")
-    plain = tw.Task.parse("max(f32[26])").schedule()
-    assert tw.build(plain.split("max", "k0", 16).vectorize("max", "k0_1"))(x) == -1
+def test_idle_lanes_do_not_win_the_max_of_negatives():
+    for x in (-np.arange(1, 11, dtype="f"), -np.arange(26, 0, -1, dtype="f")):
+        plain = tw.Task.parse(f"max(f32[{len(x)}])").schedule()
+        assert tw.build(plain.split("max", "k0", 16).vectorize("max", "k0_1"))(x) == -1
 
 
 def test_long_sums_stay_accurate_under_every_schedule():
-    task, ones = tw.Task.parse(f"sum(f32[{2**25}])"), np.ones(2**25, "f")
+    task = tw.Task.parse(f"sum(f32[{2**25}])")
+    ones = np.ones(2**25, "f")
     generator = np.random.default_rng(0)
     schedules = [
         task.schedule(),
@@ -113,6 +114,15 @@ def test_softmax(target, shape, axis, dtype):
         check(target, expected, getattr(ops.nn, name), x, axis, rounds=True)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_precise_log_softmax_is_accurate_in_every_element(target, dtype):
+    x = np.array([[9, 0, -3], [0, 40, 1], [2, -9, 2], [1, 1, 1], [0, -np.inf, -12]], dtype)
+    shifted = (x - x.max(1, keepdims=True)).astype(np.longdouble)
+    all_but_the_greatest = np.sort(np.exp(shifted))[:, :-1].sum(1, keepdims=True)
+    expected = (shifted - np.log1p(all_but_the_greatest)).astype(dtype)
+    check(target, expected, ops.nn.log_softmax, x, precise=True, ulps=4)
+
+
 def test_softmax_of_lanes_that_are_not_finite(target):
     inf, nan = np.inf, np.nan
     x = np.array(
@@ -122,16 +132,15 @@ def test_softmax_of_lanes_that_are_not_finite(target):
     check(target, np.array([[0.5, 0, 0.5], *spoilt, [0.5, 0.5, 0]], "f"), ops.nn.softmax, x)
     half = np.log(0.5)
     expected = np.array([[half, -inf, half], *spoilt, [half, half, half - 2000]], "f")
-    check(target, expected, ops.nn.log_softmax, x, rounds=True)
+    for precise in (False, True):
+        check(target, expected, ops.nn.log_softmax, x, precise=precise, rounds=True)
     check(target, x[:, :0], ops.nn.softmax, x[:, :0])
 
 
 def test_layer_norm(target):
-    x, gamma, beta = (
-        random_array((5, 3, 37)),
-        random_array((3, 37), seed=1),
-        random_array((3, 37), seed=2),
-    )
+    x = random_array((5, 3, 37))
+    gamma = random_array((3, 37), seed=1)
+    beta = random_array((3, 37), seed=2)
     normal = (x - x.mean((1, 2), keepdims=True)) / np.sqrt(x.var((1, 2), keepdims=True) + 1e-5)
     check(
         target, normal * gamma + beta, ops.nn.layer_norm, x, gamma, beta, 1, rounds=True, samples=3
@@ -147,7 +156,8 @@ def test_a_chain_that_ends_in_a_reduction_shares_long_rows_among_threads():
 
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
 def test_fetching_the_next_rows_changes_nothing(name):
-    x, operator = random_array((301, 4099)), getattr(ops.nn, name)
+    x = random_array((301, 4099))
+    operator = getattr(ops.nn, name)
     task = tw.Task(operator, tw.placeholder(x.shape))
     assert "prefetch(x" in tw.loop_nest(task.schedule({"prefetch": True}))
     expected = getattr(special, name)(x.astype("d"), -1).astype("f")
