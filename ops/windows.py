@@ -6,11 +6,14 @@ from typing import NamedTuple, Self, TypeAlias
 
 from tunewright.compiler.errors import InputError
 from tunewright.compiler.language.reductions import reduce_axis
-from tunewright.compiler.language.tensor import Scalar, Tensor
+from tunewright.compiler.language.tensor import Scalar, Tensor, where
 from tunewright.ops import arguments
 from tunewright.ops.arguments import Ints
+from tunewright.ops.coordinates import ceil_div
 
 Padding: TypeAlias = Ints | str
+
+_BLOCKED_LAYOUT = re.compile(r"NCHW(?P<block>[1-9][0-9]{0,17})c")
 
 
 class Slide(NamedTuple):
@@ -20,8 +23,8 @@ class Slide(NamedTuple):
     size: int
     stride: int
     dilation: int
-    before: int
-    after: int
+    before: int = 0  # of padding
+    after: int = 0
 
     @property
     def span(self) -> int:
@@ -30,6 +33,12 @@ class Slide(NamedTuple):
     @property
     def windows(self) -> int:
         return (self.extent + self.before + self.after - self.span) // self.stride + 1
+
+    @property
+    def same_padding(self) -> int:
+        """How much in all leaves a window for each stride of the input."""
+        last_start = (ceil_div(self.extent, self.stride) - 1) * self.stride
+        return max(last_start + self.span - self.extent, 0)
 
     def position(self, window: Scalar, tap: Scalar | int) -> Scalar:
         at: Scalar = window * self.stride + tap * self.dilation - self.before
@@ -44,45 +53,49 @@ def slides(
     dilation: Ints = 1,
     kernel: str = "weight",
 ) -> list[Slide]:
-    rank = len(extents)
-    strides, dilations = (
-        arguments.integers(stride, "stride", rank, 1),
-        arguments.integers(dilation, "dilation", rank, 1),
-    )
-    bare = [Slide(*axis, 0, 0) for axis in zip(extents, sizes, strides, dilations)]
-    same = [max((-(-s.extent // s.stride) - 1) * s.stride + s.span - s.extent, 0) for s in bare]
-    found = [
-        s._replace(before=low, after=high) for s, (low, high) in zip(bare, pads(padding, same))
-    ]
+    """`kernel` is the argument that an error blames."""
+    strides = arguments.integers(stride, "stride", len(extents), least=1)
+    dilations = arguments.integers(dilation, "dilation", len(extents), least=1)
+    unpadded = list(map(Slide, extents, sizes, strides, dilations))
+    widths = pads(padding, same=[slide.same_padding for slide in unpadded])
     if 0 in sizes:
         raise InputError(f"{kernel} has an empty window, {tuple(sizes)}")
-    return found
+    return [
+        slide._replace(before=before, after=after)
+        for slide, (before, after) in zip(unpadded, widths)
+    ]
 
 
 def check_fit(windows: Sequence[Slide], kernel: str = "weight") -> None:
     if any(slide.windows < 1 for slide in windows):
-        raise InputError(
-            f"{kernel} spans {tuple(s.span for s in windows)}, more than data's "
-            f"{tuple(s.before + s.extent + s.after for s in windows)} with its padding"
-        )
+        spans = tuple(slide.span for slide in windows)
+        padded = tuple(slide.before + slide.extent + slide.after for slide in windows)
+        raise InputError(f"{kernel} spans {spans}, more than data's {padded} with its padding")
 
 
 def pads(padding: Padding, same: Sequence[int]) -> list[tuple[int, int]]:
     """Before and after each axis. `same` has the totals that "SAME" stands for."""
     rank = len(same)
     if isinstance(padding, str):
-        is_same = arguments.option(padding, "padding", ["SAME", "VALID"]) == "SAME"
-        return [(total // 2, total - total // 2) if is_same else (0, 0) for total in same]
-    given = arguments.integers(
-        padding, "padding", None if isinstance(padding, Sequence) else rank, 0
-    )
+        if arguments.option(padding, "padding", ["SAME", "VALID"]) == "VALID":
+            return [(0, 0)] * rank
+        return [(total // 2, total - total // 2) for total in same]
+    count = None if isinstance(padding, Sequence) else rank
+    given = arguments.integers(padding, "padding", count, least=0)
     if len(given) not in (rank, 2 * rank):
         raise InputError(f"padding must be one integer, {rank} or {2 * rank}, not {given}")
     return list(zip(given[:rank], given[-rank:]))
 
 
 def taps(sizes: Sequence[int]) -> list[Scalar]:
+    """An axis to reduce over for each of a window's."""
     return [reduce_axis(size, f"k{name}") for size, name in zip(sizes, "zyx"[-len(sizes) :])]
+
+
+def zero_unless(condition: Scalar, value: Scalar) -> Scalar:
+    # False is the one zero that widens no dtype, not even bool.
+    padded: Scalar = where(condition, value, otherwise=False)
+    return padded
 
 
 class ImageLayout(NamedTuple):
@@ -93,13 +106,11 @@ class ImageLayout(NamedTuple):
 
     @classmethod
     def of(cls, data: Tensor, layout: str) -> Self:
-        blocked = (
-            re.fullmatch(r"NCHW([1-9][0-9]{0,17})c", layout) if isinstance(layout, str) else None
-        )
+        blocked = _BLOCKED_LAYOUT.fullmatch(layout) if isinstance(layout, str) else None
         if not blocked:
             arguments.option(layout, "layout", ["NCHW", "NHWC", "NCHW8c"])
-        shape = arguments.tensor(data, "data", 5 if blocked else 4).shape
-        if blocked and shape[4] != int(blocked[1]):
+        shape = arguments.tensor(data, "data", rank=5 if blocked else 4).shape
+        if blocked and shape[-1] != int(blocked["block"]):
             raise InputError(f"layout {layout!r} has a block that data {data!r} has not")
-        height = 1 if layout == "NHWC" else 2
-        return cls((height, height + 1), (shape[height], shape[height + 1]))
+        rows, columns = (1, 2) if layout == "NHWC" else (2, 3)
+        return cls(spatial=(rows, columns), extents=(shape[rows], shape[columns]))

@@ -15,14 +15,13 @@ from tunewright.ops.nn.convolution import (
     conv2d_hwcn,
     conv2d_nchw,
     conv3d_ncdhw,
-    conv3d_transpose_ncdhw,
-    conv_transpose,
     depthwise_conv2d_nchw,
     depthwise_conv2d_nhwc,
 )
 from tunewright.ops.nn.pooling import adaptive_pool, global_pool, pool, pool_nd
 from tunewright.ops.nn.products import batch_matmul, dense, matmul
 from tunewright.ops.nn.resampling import dilate, fifo_buffer, upsampling
+from tunewright.ops.nn.transposed_convolution import conv3d_transpose_ncdhw, conv_transpose
 
 # In the order of the reference.
 __all__ = [  # noqa: RUF022

@@ -1,24 +1,45 @@
 """Convolutions. They pad with zeros, and do not flip the kernel."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 from numpy.typing import DTypeLike
 
 from tunewright.compiler.errors import InputError
 from tunewright.compiler.language.reductions import reduce_axis
-from tunewright.compiler.language.tensor import Scalar, Tensor, compute, where
+from tunewright.compiler.language.tensor import Scalar, Tensor, compute
 from tunewright.ops import arguments
 from tunewright.ops.arguments import Ints
 from tunewright.ops.coordinates import within
 from tunewright.ops.nn.products import Accumulation
-from tunewright.ops.windows import Padding, check_fit, pads, slides, taps
+from tunewright.ops.windows import Padding, check_fit, slides, taps, zero_unless
 
-# From an output channel: the input channel, the weight's channel indices, and the axes summed.
-Mixing: TypeAlias = Callable[[Scalar], tuple[Scalar, Mapping[str, Scalar], list[Scalar]]]
+T = TypeVar("T")
 
 _AXIS_NAMES = {"N": "n", "C": "o", "D": "z", "H": "y", "W": "x"}
 _LAYOUTS = ["NCW", "NWC", "NCHW", "NHWC", "NCDHW", "NDHWC"]
+
+
+class _Layouts(NamedTuple):
+    """A letter for each axis. A filter has Outputs and Inputs, or Channels and a Multiplier."""
+
+    data: str
+    weight: str
+    result: str
+
+
+class _Sliding(NamedTuple):
+    stride: Ints
+    padding: Padding
+    dilation: Ints
+
+
+class _Channels(NamedTuple):
+    """What an output channel reads."""
+
+    of_data: Scalar
+    of_weight: dict[str, Scalar]  # by the letters of its layout
+    summed: list[Scalar]
 
 
 def conv(
@@ -34,17 +55,10 @@ def conv(
 ) -> Tensor:
     """In 1 to 3 dimensions, channels first or last. The filter is `(O, C / groups, *window)`."""
     spatial = _spatial(arguments.option(layout, "layout", _LAYOUTS))
-    result = arguments.option(
-        out_layout or layout, "out_layout", [x for x in _LAYOUTS if len(x) == len(layout)]
-    )
-    return _ordinary(
-        data,
-        weight,
-        (layout, f"OI{spatial}", result),
-        (stride, padding, dilation),
-        out_dtype,
-        groups,
-    )
+    same_rank = [other for other in _LAYOUTS if len(other) == len(layout)]
+    result = arguments.option(out_layout or layout, "out_layout", same_rank)
+    layouts = _Layouts(layout, f"OI{spatial}", result)
+    return _ordinary(data, weight, layouts, _Sliding(stride, padding, dilation), out_dtype, groups)
 
 
 def conv2d_nchw(
@@ -56,7 +70,8 @@ def conv2d_nchw(
     out_dtype: DTypeLike | None = None,
 ) -> Tensor:
     """`(N, C, H, W)` and a filter `(O, C, KH, KW)` give `(N, O, OH, OW)`."""
-    return _ordinary(data, weight, ("NCHW", "OIHW", "NCHW"), (stride, padding, dilation), out_dtype)
+    layouts = _Layouts("NCHW", "OIHW", "NCHW")
+    return _ordinary(data, weight, layouts, _Sliding(stride, padding, dilation), out_dtype)
 
 
 def conv2d_hwcn(
@@ -68,7 +83,8 @@ def conv2d_hwcn(
     out_dtype: DTypeLike | None = None,
 ) -> Tensor:
     """`(H, W, C, N)` and a filter `(KH, KW, C, O)` give `(OH, OW, O, N)`."""
-    return _ordinary(data, weight, ("HWCN", "HWIO", "HWCN"), (stride, padding, dilation), out_dtype)
+    layouts = _Layouts("HWCN", "HWIO", "HWCN")
+    return _ordinary(data, weight, layouts, _Sliding(stride, padding, dilation), out_dtype)
 
 
 def conv3d_ncdhw(
@@ -80,9 +96,8 @@ def conv3d_ncdhw(
     out_dtype: DTypeLike | None = None,
 ) -> Tensor:
     """`(N, C, D, H, W)` and a filter `(O, C, KD, KH, KW)` give `(N, O, OD, OH, OW)`."""
-    return _ordinary(
-        data, weight, ("NCDHW", "OIDHW", "NCDHW"), (stride, padding, dilation), out_dtype
-    )
+    layouts = _Layouts("NCDHW", "OIDHW", "NCDHW")
+    return _ordinary(data, weight, layouts, _Sliding(stride, padding, dilation), out_dtype)
 
 
 def depthwise_conv2d_nchw(
@@ -94,9 +109,8 @@ def depthwise_conv2d_nchw(
     out_dtype: DTypeLike | None = None,
 ) -> Tensor:
     """With a filter `(C, M, KH, KW)`, output channel `c * M + m` reads input channel `c` alone."""
-    return _depthwise(
-        data, weight, ("NCHW", "CMHW", "NCHW"), (stride, padding, dilation), out_dtype
-    )
+    layouts = _Layouts("NCHW", "CMHW", "NCHW")
+    return _depthwise(data, weight, layouts, _Sliding(stride, padding, dilation), out_dtype)
 
 
 def depthwise_conv2d_nhwc(
@@ -108,93 +122,16 @@ def depthwise_conv2d_nhwc(
     out_dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The same on `(N, H, W, C)`, with a filter `(KH, KW, C, M)`."""
-    return _depthwise(
-        data, weight, ("NHWC", "HWCM", "NHWC"), (stride, padding, dilation), out_dtype
-    )
-
-
-def conv3d_transpose_ncdhw(
-    data: Tensor,
-    weight: Tensor,
-    strides: Ints = 1,
-    padding: Padding = 0,
-    out_dtype: DTypeLike | None = None,
-    output_padding: Ints = 0,
-) -> Tensor:
-    """Input i and tap t of a filter `(C, O, KD, KH, KW)` add into `i * stride + t - before`."""
-    return conv_transpose(
-        arguments.tensor(data, "data", 5),
-        weight,
-        strides,
-        padding,
-        output_padding,
-        out_dtype=out_dtype,
-    )
-
-
-def conv_transpose(
-    data: Tensor,
-    weight: Tensor,
-    strides: Ints = 1,
-    padding: Padding = 0,
-    output_padding: Ints = 0,
-    dilation: Ints = 1,
-    groups: int = 1,
-    out_dtype: DTypeLike | None = None,
-) -> Tensor:
-    """A transposed convolution in 1 to 3 dimensions, with a filter `(C, O / groups, *window)`."""
-    if not 3 <= arguments.tensor(data, "data").ndim <= 5:
-        raise InputError(f"data must have 3 to 5 axes, but is {data!r}")
-    batch, channels, *extents = data.shape
-    _, outputs, *sizes = arguments.tensor(weight, "weight", data.ndim).shape
-    arguments.shaped(weight, "weight", (channels, outputs, *sizes), f"data {data!r}")
-    steps, gaps = (
-        arguments.integers(x, n, len(sizes), 1)
-        for x, n in ((strides, "strides"), (dilation, "dilation"))
-    )
-    extras = arguments.integers(output_padding, "output_padding", len(sizes), 0)
-    if any(extra >= max(step, gap) for extra, step, gap in zip(extras, steps, gaps)):
-        raise InputError(f"output_padding {extras} must be less than strides {steps}")
-    spans = [(size - 1) * gap + 1 for size, gap in zip(sizes, gaps)]
-    cut = pads(padding, [span - 1 for span in spans])
-    shape = [
-        (n - 1) * step + span - sum(ends) + extra
-        for n, step, span, ends, extra in zip(extents, steps, spans, cut, extras)
-    ]
-    if min(*shape, *sizes) < 1:
-        raise InputError(
-            f"padding {padding} and weight {weight!r} leave an output of {tuple(shape)}"
-        )
-    c, sums = (
-        reduce_axis(_per_group(channels, groups), "c"),
-        Accumulation.of(data, weight, out_dtype),
-    )
-    # Only every stride-th tap reaches a given output, so only those are summed.
-    turns = taps([-(-span // step) for span, step in zip(spans, steps)])
-
-    def element(n: Scalar, o: Scalar, *place: Scalar) -> Scalar:
-        shifted = [i + before for i, (before, _) in zip(place, cut)]
-        source = [i // step - turn for i, step, turn in zip(shifted, steps, turns)]
-        reach = [i % step + turn * step for i, step, turn in zip(shifted, steps, turns)]
-        tap = [distance // gap for distance, gap in zip(reach, gaps)]
-        exists = within([*source, *tap], [*extents, *sizes])
-        for distance, gap in zip(reach, gaps):
-            exists &= distance % gap == 0
-        channel = o // max(outputs, 1) * (channels // groups) + c
-        term = sums.operand(data[(n, channel, *source)]) * sums.operand(
-            weight[(channel, o % max(outputs, 1), *tap)]
-        )
-        return sums.total(where(exists, term, False), [c, *turns])
-
-    return compute((batch, outputs * groups, *shape), element, "conv_transpose")
+    layouts = _Layouts("NHWC", "HWCM", "NHWC")
+    return _depthwise(data, weight, layouts, _Sliding(stride, padding, dilation), out_dtype)
 
 
 def _spatial(layout: str) -> str:
     return "".join(letter for letter in layout if letter in "DHW")
 
 
-def _per_group(channels: int, groups: int) -> int:
-    if channels % arguments.integer(groups, "groups", 1):
+def channels_per_group(channels: int, groups: int) -> int:
+    if channels % arguments.integer(groups, "groups", least=1):
         raise InputError(f"groups {groups} must divide the {channels} channels")
     return channels // groups
 
@@ -206,69 +143,81 @@ def _extents(value: Tensor, name: str, layout: str) -> dict[str, int]:
 def _ordinary(
     data: Tensor,
     weight: Tensor,
-    layouts: Sequence[str],
-    sliding: tuple[Ints, Padding, Ints],
+    layouts: _Layouts,
+    sliding: _Sliding,
     out_dtype: DTypeLike | None,
     groups: int = 1,
 ) -> Tensor:
-    inputs = _per_group(_extents(data, "data", layouts[0])["C"], groups)
-    filters = _extents(weight, "weight", layouts[1]) | {"I": inputs}
+    inputs = channels_per_group(_extents(data, "data", layouts.data)["C"], groups)
+    filters = _extents(weight, "weight", layouts.weight) | {"I": inputs}
     arguments.shaped(weight, "weight", list(filters.values()), f"the channels of data {data!r}")
-    c, outputs = reduce_axis(inputs, "c"), max(_per_group(filters["O"], groups), 1)
+    outputs = max(channels_per_group(filters["O"], groups), 1)
+    c = reduce_axis(inputs, "c")
 
-    def mixing(o: Scalar) -> tuple[Scalar, Mapping[str, Scalar], list[Scalar]]:
-        return o // outputs * inputs + c, {"O": o, "I": c}, [c]
+    def read_by(o: Scalar) -> _Channels:
+        return _Channels(o // outputs * inputs + c, {"O": o, "I": c}, summed=[c])
 
-    return _convolve(data, weight, layouts, sliding, out_dtype, filters["O"], mixing)
+    return _convolve(data, weight, layouts, sliding, out_dtype, filters["O"], read_by)
 
 
 def _depthwise(
     data: Tensor,
     weight: Tensor,
-    layouts: Sequence[str],
-    sliding: tuple[Ints, Padding, Ints],
+    layouts: _Layouts,
+    sliding: _Sliding,
     out_dtype: DTypeLike | None,
 ) -> Tensor:
-    filters = _extents(weight, "weight", layouts[1]) | {
-        "C": _extents(data, "data", layouts[0])["C"]
-    }
+    filters = _extents(weight, "weight", layouts.weight)
+    filters["C"] = _extents(data, "data", layouts.data)["C"]
     arguments.shaped(weight, "weight", list(filters.values()), f"the channels of data {data!r}")
     copies = max(filters["M"], 1)
 
-    def mixing(o: Scalar) -> tuple[Scalar, Mapping[str, Scalar], list[Scalar]]:
-        return o // copies, {"C": o // copies, "M": o % copies}, []
+    def read_by(o: Scalar) -> _Channels:
+        return _Channels(o // copies, {"C": o // copies, "M": o % copies}, summed=[])
 
-    return _convolve(data, weight, layouts, sliding, out_dtype, filters["C"] * filters["M"], mixing)
+    return _convolve(
+        data, weight, layouts, sliding, out_dtype, filters["C"] * filters["M"], read_by
+    )
 
 
 def _convolve(
     data: Tensor,
     weight: Tensor,
-    layouts: Sequence[str],
-    sliding: tuple[Ints, Padding, Ints],
+    layouts: _Layouts,
+    sliding: _Sliding,
     out_dtype: DTypeLike | None,
     channels: int,
-    mixing: Mixing,
+    read_by: Callable[[Scalar], _Channels],
 ) -> Tensor:
-    """`layouts` has a letter per axis of the data, of the weight and of the result."""
-    data_layout, weight_layout, out_layout = layouts
-    spatial, sums = _spatial(data_layout), Accumulation.of(data, weight, out_dtype)
-    image, filters = dict(zip(data_layout, data.shape)), dict(zip(weight_layout, weight.shape))
-    extents, sizes = ([shape[letter] for letter in spatial] for shape in (image, filters))
-    check_fit(windows := slides(extents, sizes, *sliding))
+    spatial = _spatial(layouts.data)
+    sums = Accumulation.of(data, weight, out_dtype)
+    image = dict(zip(layouts.data, data.shape))
+    filters = dict(zip(layouts.weight, weight.shape))
+    extents = [image[letter] for letter in spatial]
+    sizes = [filters[letter] for letter in spatial]
+    windows = slides(extents, sizes, sliding.stride, sliding.padding, sliding.dilation)
+    check_fit(windows)
     offsets = taps(sizes)
 
     def element(*index: Scalar) -> Scalar:
-        out = dict(zip(out_layout, index))
-        channel, weight_at, summed = mixing(out["C"])
-        source = [s.position(out[letter], k) for letter, s, k in zip(spatial, windows, offsets)]
-        data_at = {"N": out["N"], "C": channel, **dict(zip(spatial, source))}
-        weight_at = {**weight_at, **dict(zip(spatial, offsets))}
-        padded = where(within(source, extents), data[[data_at[x] for x in data_layout]], False)
-        axes = [*offsets, *summed] if data_layout[-1] == "C" else [*summed, *offsets]
-        return sums.dot(padded, weight[[weight_at[x] for x in weight_layout]], axes)
+        out = dict(zip(layouts.result, index))
+        read = read_by(out["C"])
+        source = [
+            slide.position(out[letter], tap)
+            for letter, slide, tap in zip(spatial, windows, offsets)
+        ]
+        data_at = {"N": out["N"], "C": read.of_data} | dict(zip(spatial, source))
+        weight_at = read.of_weight | dict(zip(spatial, offsets))
+        pixel = zero_unless(within(source, extents), data[_in_order(layouts.data, data_at)])
+        # The sum runs in the order of the data in memory.
+        is_channels_last = layouts.data.endswith("C")
+        axes = [*offsets, *read.summed] if is_channels_last else [*read.summed, *offsets]
+        return sums.dot(pixel, weight[_in_order(layouts.weight, weight_at)], axes)
 
-    shape = {"N": image["N"], "C": channels} | {x: s.windows for x, s in zip(spatial, windows)}
-    return compute(
-        [shape[x] for x in out_layout], element, "conv", [_AXIS_NAMES[x] for x in out_layout]
-    )
+    counts = {letter: slide.windows for letter, slide in zip(spatial, windows)}
+    shape = _in_order(layouts.result, {"N": image["N"], "C": channels} | counts)
+    return compute(shape, element, "conv", _in_order(layouts.result, _AXIS_NAMES))
+
+
+def _in_order(layout: str, by_letter: dict[str, T]) -> list[T]:
+    return [by_letter[letter] for letter in layout]

@@ -1,7 +1,9 @@
 """Pooling: "max" propagates NaN, and "avg" of integers is exact and truncated."""
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tunewright.compiler.errors import InputError
 from tunewright.compiler.ir.dtypes import F16, F32, I64, extremes
@@ -11,11 +13,19 @@ from tunewright.ops import arguments
 from tunewright.ops.arguments import Ints
 from tunewright.ops.broadcast import divide, maximum, minimum
 from tunewright.ops.coordinates import overlaid, within
-from tunewright.ops.windows import ImageLayout, Padding, Slide, check_fit, slides, taps
+from tunewright.ops.windows import ImageLayout, Padding, Slide, check_fit, slides, taps, zero_unless
 
-# For an axis, an output position and a tap: the input position, whether it is in the window, and
-# how many cells an average divides by along that axis.
-Reach: TypeAlias = Callable[[int, Scalar, Scalar], tuple[Scalar, Scalar, Scalar | int]]
+
+class _Cell(NamedTuple):
+    """What a tap of a window meets along one axis."""
+
+    source: Scalar  # the position in the input
+    is_inside: Scalar
+    divisor: Scalar  # how many of the window's cells an average counts
+
+
+# From which of the window's axes it is, the output's position, and the tap.
+_Reach: TypeAlias = Callable[[int, Scalar, Scalar], _Cell]
 
 
 def pool(
@@ -30,9 +40,9 @@ def pool(
 ) -> Tensor:
     """The maximum or average of each window. Padding never wins a maximum."""
     image = ImageLayout.of(data, layout)
-    sizes = arguments.integers(kernel, "kernel", 2, 1)
+    sizes = arguments.integers(kernel, "kernel", 2, least=1)
     windows = slides(image.extents, sizes, stride, padding, kernel="kernel")
-    return pool_windows(data, image.spatial, windows, pool_type, ceil_mode, count_include_pad)
+    return _sliding_pool(data, image.spatial, windows, pool_type, ceil_mode, count_include_pad)
 
 
 def pool_nd(
@@ -51,11 +61,11 @@ def pool_nd(
     if not 1 <= len(sizes) <= 3:
         raise InputError(f"kernel must have 1 to 3 entries, not {sizes}")
     first = 1 if arguments.flag(channels_last, "channels_last") else 2
-    extents = arguments.tensor(data, "data", len(sizes) + 2).shape[first:][: len(sizes)]
+    axes = range(first, first + len(sizes))
+    shape = arguments.tensor(data, "data", rank=len(sizes) + 2).shape
+    extents = [shape[axis] for axis in axes]
     windows = slides(extents, sizes, stride, padding, dilation, kernel="kernel")
-    return pool_windows(
-        data, range(first, first + len(sizes)), windows, pool_type, ceil_mode, count_include_pad
-    )
+    return _sliding_pool(data, axes, windows, pool_type, ceil_mode, count_include_pad)
 
 
 def global_pool(data: Tensor, pool_type: str, layout: str = "NCHW") -> Tensor:
@@ -65,23 +75,28 @@ def global_pool(data: Tensor, pool_type: str, layout: str = "NCHW") -> Tensor:
 
 def adaptive_pool(data: Tensor, output_size: Ints, pool_type: str, layout: str = "NCHW") -> Tensor:
     """Output cell i of m covers `[floor(i * n / m), ceil((i + 1) * n / m))`."""
-    image, counts = (
-        ImageLayout.of(data, layout),
-        arguments.integers(output_size, "output_size", 2, 1),
-    )
+    image = ImageLayout.of(data, layout)
+    counts = arguments.integers(output_size, "output_size", 2, least=1)
     if 0 in image.extents:
         raise InputError(f"data {data!r} has no pixels to pool")
 
-    def reach(axis: int, i: Scalar, tap: Scalar) -> tuple[Scalar, Scalar, Scalar]:
-        n, m = image.extents[axis], counts[axis]
-        start, stop = i * n // m, (i * n + n + m - 1) // m
-        return minimum(start + tap, n - 1), start + tap < stop, stop - start
+    def reach(axis: int, i: Scalar, tap: Scalar) -> _Cell:
+        extent = image.extents[axis]
+        count = counts[axis]
+        start = i * extent // count
+        stop = (i * extent + extent + count - 1) // count
+        return _Cell(minimum(start + tap, extent - 1), start + tap < stop, stop - start)
 
-    widest = [n // m if n % m == 0 else min(n, n // m + 2) for n, m in zip(image.extents, counts)]
+    widest = list(map(_widest_cell, image.extents, counts))
     return _pool(data, image.spatial, counts, widest, reach, pool_type)
 
 
-def pool_windows(
+def _widest_cell(extent: int, count: int) -> int:
+    """A bound. Where the count does not divide the extent, a cell may take a part at each end."""
+    return extent // count if extent % count == 0 else min(extent, extent // count + 2)
+
+
+def _sliding_pool(
     data: Tensor,
     axes: Sequence[int],
     windows: Sequence[Slide],
@@ -89,31 +104,37 @@ def pool_windows(
     ceil_mode: bool,
     count_include_pad: bool,
 ) -> Tensor:
-    grown = [*map(_rounded_up, windows)] if arguments.flag(ceil_mode, "ceil_mode") else windows
+    grown = windows
+    if arguments.flag(ceil_mode, "ceil_mode"):
+        grown = [_rounded_up(slide) for slide in windows]
     check_fit(grown, "kernel")
-    includes = arguments.flag(count_include_pad, "count_include_pad")
+    counts_padding = arguments.flag(count_include_pad, "count_include_pad")
 
-    def reach(axis: int, i: Scalar, tap: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+    def reach(axis: int, i: Scalar, tap: Scalar) -> _Cell:
         slide = windows[axis]
-        low, high = (-slide.before, slide.extent + slide.after) if includes else (0, slide.extent)
-        first, last = (-((slide.position(i, 0) - end) // slide.dilation) for end in (low, high))
+        low = -slide.before if counts_padding else 0
+        high = slide.extent + slide.after if counts_padding else slide.extent
+        first = _first_tap_from(low, slide, i)
+        stop = _first_tap_from(high, slide, i)
         source = slide.position(i, tap)
-        return (
-            source,
-            within([source], [slide.extent]),
-            minimum(last, slide.size) - maximum(first, 0),
-        )
+        is_inside = within([source], [slide.extent])
+        return _Cell(source, is_inside, minimum(stop, slide.size) - maximum(first, 0))
 
-    return _pool(
-        data, axes, [s.windows for s in grown], [s.size for s in windows], reach, pool_type
-    )
+    counts = [slide.windows for slide in grown]
+    sizes = [slide.size for slide in windows]
+    return _pool(data, axes, counts, sizes, reach, pool_type)
+
+
+def _first_tap_from(position: int, slide: Slide, window: Scalar) -> Any:
+    """The first that is not before that position of the input, if the window had no ends."""
+    return -((slide.position(window, 0) - position) // slide.dilation)
 
 
 def _rounded_up(slide: Slide) -> Slide:
     """With room for a last, partial window, unless that would start in the padding after."""
     grown = slide._replace(after=slide.after + slide.stride - 1)
     starts_late = (grown.windows - 1) * slide.stride >= slide.extent + slide.before
-    return grown._replace(after=grown.after - slide.stride * starts_late)
+    return grown._replace(after=grown.after - slide.stride) if starts_late else grown
 
 
 def _pool(
@@ -121,36 +142,35 @@ def _pool(
     axes: Sequence[int],
     counts: Sequence[int],
     sizes: Sequence[int],
-    reach: Reach,
+    reach: _Reach,
     pool_type: str,
 ) -> Tensor:
     is_max = arguments.option(pool_type, "pool_type", ["max", "avg"]) == "max"
     offsets = taps(sizes)
 
     def element(*index: Scalar) -> Any:
-        source, flags, spans = zip(
-            *(reach(n, index[axis], offsets[n]) for n, axis in enumerate(axes))
-        )
-        inside, cells = flags[0], spans[0]
-        for flag, span in zip(flags[1:], spans[1:]):
-            inside, cells = inside & flag, cells * span
-        value = data[overlaid(index, axes, source)]
+        cells = [reach(n, index[axis], offsets[n]) for n, axis in enumerate(axes)]
+        is_inside = functools.reduce(operator.and_, (cell.is_inside for cell in cells))
+        count = functools.reduce(operator.mul, (cell.divisor for cell in cells))
+        value = data[overlaid(index, axes, (cell.source for cell in cells))]
         if is_max:
-            lowest = arguments.element(extremes(data.dtype)[0], "data", data.dtype)
-            return reductions.max(where(inside, value, lowest), offsets)
-        return _average(where(inside, value, False), offsets, cells).astype(data.dtype)
+            least, _ = extremes(data.dtype)
+            outside = arguments.element(least, "data", data.dtype)
+            return reductions.max(where(is_inside, value, outside), offsets)
+        return _average(zero_unless(is_inside, value), offsets, count).astype(data.dtype)
 
     return compute(overlaid(data.shape, axes, counts), element, "pool")
 
 
-def _average(term: Scalar, axes: Sequence[Scalar], cells: Scalar) -> Any:
+def _average(term: Scalar, axes: Sequence[Scalar], count: Scalar) -> Any:
     if term.dtype.kind == "f":
         wide = F32 if term.dtype == F16 else term.dtype
-        return reductions.sum(term.astype(wide), axes) / cells.astype(wide)
-    if term.dtype.itemsize < 8:
-        return divide(reductions.sum(term.astype(I64), axes), cells)
+        return reductions.sum(term.astype(wide), axes) / count.astype(wide)
+    if term.dtype.itemsize < I64.itemsize:
+        return divide(reductions.sum(term.astype(I64), axes), count)
     # There is no wider integer, so quotients and remainders are summed apart.
-    cells = cells.astype(term.dtype)
-    remainders = reductions.sum(term % cells, axes)
-    floor = reductions.sum(term // cells, axes) + remainders // cells
-    return floor + ((floor < 0) & (remainders % cells != 0))
+    count = count.astype(term.dtype)
+    remainders = reductions.sum(term % count, axes)
+    floor = reductions.sum(term // count, axes) + remainders // count
+    rounds_up = (floor < 0) & (remainders % count != 0)  # toward zero
+    return floor + rounds_up.astype(floor.dtype)
