@@ -67,7 +67,7 @@ def interpolate(
 
     is_nearest = method == "nearest"
     result = data if is_nearest else data.astype(working_dtype(data.dtype, wanted))
-    for axis in reversed(range(data.ndim)):
+    for axis in _axis_order(data.ndim):
         extent = data.shape[axis]
         size = sizes[axis]
         sampling: Sampling
@@ -106,6 +106,15 @@ def _checked_scales(scales: Sequence[float], rank: int) -> list[float]:
     if not isinstance(scales, Sequence) or len(scales) != rank:
         raise InputError(f"scales must have a number for each of {rank} axes, not {scales!r}")
     return [arguments.positive(scale, "scales") for scale in scales]
+
+
+def _axis_order(rank: int) -> list[int]:
+    """The last axis needs gathers, so it goes before the others have made more rows to gather.
+
+    Those follow from the outside in, which lets a kernel finish one row of its result at a time.
+    """
+    axes = list(range(rank))
+    return axes[-1:] + axes[:-1]
 
 
 def _rounding_at(scale: float, rounding: str) -> str:
