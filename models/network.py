@@ -1,32 +1,20 @@
-"""A model as calls of library operators.
+"""A model as calls of library operators: what front ends make, and passes rewrite."""
 
-A call on constants is folded. Transposes sink past elementwise operators and cancel, so an image
-that one convolution leaves with its channels last stays that way for the next.
-"""
-
+import inspect
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tunewright.compiler.ir import meaning
-from tunewright.compiler.ir.dtypes import F16, F32, Array, DType
-from tunewright.compiler.language.declared import Declared
-from tunewright.compiler.language.tensor import Tensor, placeholder
-from tunewright.models.folding import fold
+from tunewright.compiler.errors import InputError
+from tunewright.compiler.ir.dtypes import Array, DType
+from tunewright.compiler.language.tensor import Scalar, placeholder
 from tunewright.models.index_range import IndexRange
-from tunewright.ops import broadcast, elementwise
-from tunewright.ops.arguments import integers
 from tunewright.ops.registry import LIBRARY
 from tunewright.tuner.tasks.workload import substituted
-
-_POINTWISE = {
-    name
-    for name, function in LIBRARY.items()
-    if function.__module__ in (broadcast.__name__, elementwise.__name__)
-} | {"where", "nn.relu", "nn.leaky_relu", "nn.gelu"}
 
 
 @dataclass(eq=False)
@@ -36,11 +24,11 @@ class Node:
     shape: tuple[int, ...]
     dtype: DType
     operator: str = ""
-    arguments: tuple[Any, ...] = ()
+    arguments: tuple[Any, ...] = ()  # every tensor that it reads is among these
     options: dict[str, Any] = field(default_factory=dict)
-    order: int = field(default_factory=itertools.count().__next__)
+    order: int = field(default_factory=itertools.count().__next__, init=False)
     results: tuple["Node", ...] = ()  # where a call gives several, all of them
-    index_check: tuple["Node", IndexRange] | None = None  # what must hold for it to be right
+    index_range: IndexRange | None = None  # what its `indices` are checked against at run time
 
     @property
     def ndim(self) -> int:
@@ -48,12 +36,25 @@ class Node:
 
     @property
     def is_pointwise(self) -> bool:
-        return self.operator in _POINTWISE
+        """Whether its operator also works on single values, and so never sees their positions."""
+        if not self.operator:
+            return False
+        scalars = substituted(self.arguments, (Node, np.ndarray), _element_like)
+        try:
+            return isinstance(LIBRARY[self.operator](*scalars, **self.options), Scalar)
+        except InputError:
+            return False
 
     def operands(self) -> Iterator["Node"]:
         found: list[Node] = []
         substituted(self.arguments, Node, found.append)
         return iter(found)
+
+    def named_arguments(self) -> dict[str, Any]:
+        """One for each of the operator's parameters, in their order, however it was passed."""
+        bound = inspect.signature(LIBRARY[self.operator]).bind(*self.arguments, **self.options)
+        bound.apply_defaults()
+        return bound.arguments
 
 
 Value: TypeAlias = Node | Array
@@ -63,12 +64,27 @@ Value: TypeAlias = Node | Array
 class Network:
     inputs: dict[str, Node] = field(default_factory=dict)
     outputs: list[tuple[str, Value]] = field(default_factory=list)  # one may be there twice
-    problems: list[str] = field(default_factory=list)
-    stranded: list[Node] = field(default_factory=list)  # what the unsupported operators read
+    problems: list[str] = field(default_factory=list)  # what the front end had to leave out
+    stranded: list[Node] = field(default_factory=list)  # what the operators left out would read
+
+    def nodes(self) -> list[Node]:
+        """The calls that a run makes, each after its operands."""
+        return needed(self._results())
+
+    def reader_counts(self) -> Counter[Node]:
+        """How often each tensor is read, by a call or as a result."""
+        counts = Counter(self._results())
+        for node in self.nodes():
+            counts.update(node.operands())
+        return counts
 
     def index_checks(self) -> list[tuple[Node, IndexRange]]:
         """In the order of the calls, so that the first to fail is the cause of the others."""
-        return [node.index_check for node in needed(self._results()) if node.index_check]
+        return [
+            (_before_rearranging(node.named_arguments()["indices"]), node.index_range)
+            for node in self.nodes()
+            if node.index_range
+        ]
 
     def ends(self) -> list[Node]:
         """The tensors that must be in memory when a run is over."""
@@ -90,119 +106,12 @@ def needed(ends: Iterable[Node]) -> list[Node]:
     return sorted(found, key=lambda node: node.order)
 
 
-def calls(operator: str, *arguments: Any, **options: Any) -> Sequence[Value]:
-    operands: dict[Declared, Value] = {}
-
-    def stand_in(value: Value) -> Tensor:
-        tensor = placeholder(value.shape, value.dtype)
-        operands[tensor.buffer] = value
-        return tensor
-
-    result = LIBRARY[operator](*substituted(arguments, (Node, np.ndarray), stand_in), **options)
-    tensors = result if isinstance(result, list | tuple) else [result]
-    constants = {buffer: x for buffer, x in operands.items() if isinstance(x, np.ndarray)}
-    folded = fold(tensors, constants) if len(constants) == len(operands) else None
-    if folded is not None:
-        return folded
-    nodes = tuple(Node(t.shape, t.dtype, operator, arguments, options) for t in tensors)
-    if len(nodes) > 1:
-        for node in nodes:
-            node.results = nodes
-    return nodes
+def _element_like(value: Value) -> Scalar:
+    return placeholder((), value.dtype)[()]
 
 
-def call(operator: str, *arguments: Any, **options: Any) -> Value:
-    return calls(operator, *arguments, **options)[0]
-
-
-def pointwise(operator: str, *operands: Any, **options: Any) -> Value:
-    """A constant of one element becomes a number, where that leaves the dtype and shape alone."""
-    nodes = [x for x in operands if isinstance(x, Node)]
-    rank = max(x.ndim for x in operands if isinstance(x, Node | np.ndarray))
-    is_turned = any(node.ndim == rank and _is_channels_last(node) for node in nodes)
-
-    def prepared(operand: Any) -> Any:
-        if operator != "where" and _acts_as_number(operand, nodes):
-            return operand.item()
-        if is_turned and isinstance(operand, Node | np.ndarray) and operand.ndim:
-            padded = reshaped(operand, (1,) * (rank - operand.ndim) + operand.shape)
-            return transposed(padded, inverse(channels_first(rank)))
-        return operand
-
-    result = call(operator, *map(prepared, operands), **options)
-    return transposed(result, channels_first(rank)) if is_turned else result
-
-
-def cast(value: Value, dtype: DType) -> Value:
-    if value.dtype == dtype:
-        return value
-    if isinstance(value, np.ndarray):
-        # What the interpreter calls, without its indexing: all of a model's weights may come here.
-        return meaning.convert(value, dtype)
-    return pointwise("cast", value, dtype=dtype.name)
-
-
-def widened(value: Value) -> Value:
-    """An operator of several steps takes them in float32, and rounds to float16 once."""
-    return cast(value, F32) if value.dtype == F16 else value
-
-
-def inverse(order: Sequence[int]) -> tuple[int, ...]:
-    return tuple(sorted(range(len(order)), key=order.__getitem__))
-
-
-def channels_first(rank: int) -> tuple[int, ...]:
-    """The transpose that takes an image from NHWC to NCHW."""
-    return (0, rank - 1, *range(1, rank - 1))
-
-
-def per_channel(value: Value, rank: int) -> Value:
-    """A vector, shaped to broadcast along axis 1. A tensor without that axis has one channel."""
-    return reshaped(value, (1, -1, *[1] * (rank - 2))[:rank])
-
-
-def stored(value: Value) -> tuple[Value, tuple[int, ...]]:
-    """The tensor as it lies in memory, and the transpose that gives the value from that."""
-    if isinstance(value, Node) and _is_channels_last(value):
-        return value.arguments[0], channels_first(value.ndim)
-    return value, tuple(range(value.ndim))
-
-
-def transposed(value: Value, order: Sequence[int]) -> Value:
-    if isinstance(value, np.ndarray):
-        return value.transpose(order)
-    if value.operator == "transpose":
-        order = [value.options["axes"][axis] for axis in order]
-        value = value.arguments[0]
-    if list(order) == sorted(order):
-        return value
-    return call("transpose", value, axes=tuple(order))
-
-
-def reshaped(value: Value, shape: Sequence[int]) -> Value:
-    if isinstance(value, np.ndarray):
-        return value.reshape(integers(shape, "shape", least=-1))
-    wanted = call("reshape", value, tuple(shape)).shape
-    if wanted == value.shape:
-        return value
-    if _keeps_order(value):
-        return reshaped(value.arguments[0], wanted)
-    return call("reshape", value, wanted)
-
-
-def _keeps_order(node: Node) -> bool:
-    """Whether it holds its operand's elements, in the same order."""
-    if node.operator != "transpose":
-        return node.operator == "reshape"
-    moved = [axis for axis in node.options["axes"] if node.arguments[0].shape[axis] != 1]
-    return moved == sorted(moved)
-
-
-def _acts_as_number(operand: Any, nodes: Sequence[Node]) -> bool:
-    if not isinstance(operand, np.ndarray) or operand.size != 1:
-        return False
-    return any(node.dtype == operand.dtype and node.ndim >= operand.ndim for node in nodes)
-
-
-def _is_channels_last(node: Node) -> bool:
-    return node.operator == "transpose" and node.options["axes"] == channels_first(node.ndim)
+def _before_rearranging(indices: Node) -> Node:
+    """The same elements where they already are in memory, so that checking them costs no kernel."""
+    while indices.operator in ("reshape", "transpose", "broadcast_to") and 0 not in indices.shape:
+        indices = indices.arguments[0]
+    return indices

@@ -27,6 +27,8 @@ from tunewright.tuner.tasks.task import Task
 
 
 class Share(NamedTuple):
+    """One kernel's part in the time of a model."""
+
     workload: str
     origin: str
     calls: int
@@ -58,7 +60,7 @@ class _Program(NamedTuple):
 
     buffer_bytes: list[int]
     inputs: dict[str, Place]
-    steps: list[_BoundCall]
+    calls: list[_BoundCall]
     index_checks: list[tuple[Place, IndexRange]]
     outputs: list[Place | Array]
 
@@ -76,7 +78,7 @@ class _Workspace:
         self.lock = threading.Lock()
         self.inputs = {name: place.view(buffers) for name, place in program.inputs.items()}
         self.calls = [
-            (step.kernel.entry, views(step.inputs), views(step.outputs)) for step in program.steps
+            (call.kernel.entry, views(call.inputs), views(call.outputs)) for call in program.calls
         ]
         self.index_checks = [
             (place.view(buffers), allowed) for place, allowed in program.index_checks
@@ -108,15 +110,15 @@ class Model:
     """Call it with its inputs by name. Returns an array, or a tuple of several."""
 
     def __init__(self, network: Network, target: str | Target) -> None:
-        steps = list(partition(network))
-        tasks = dict.fromkeys(step.task for step in steps)
+        calls = list(partition(network))
+        tasks = dict.fromkeys(call.task for call in calls)
         self.kernels: dict[Task, Kernel] = {task: build(task, target) for task in tasks}
         self.inputs = {
             name: Parameter(name, SHORT_NAMES[node.dtype], node.shape)
             for name, node in network.inputs.items()
         }
         self.output_names = [name for name, _ in network.outputs]
-        self._workspace = _Workspace(_program(network, steps, self.kernels))
+        self._workspace = _Workspace(_program(network, calls, self.kernels))
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
         workspace = self._workspace
@@ -141,8 +143,8 @@ class Model:
                     times.append(time.perf_counter() - start)
                 workspace.check_indices()
         medians = defaultdict(list)
-        for step, times in zip(workspace.program.steps, samples):
-            medians[step.task].append(statistics.median(times))
+        for call, times in zip(workspace.program.calls, samples):
+            medians[call.task].append(statistics.median(times))
         shares = (
             Share(str(task), self.kernels[task].origin, len(times), sum(times))
             for task, times in medians.items()
@@ -150,11 +152,13 @@ class Model:
         return Profile(sorted(shares, key=lambda share: -share.seconds))
 
     def _load(self, arrays: Sequence[Any], named: dict[str, Any]) -> None:
+        """Check the inputs, and copy them into the workspace."""
         unknown = named.keys() - self.inputs.keys()
         if unknown:
             raise ArgumentTypeError(unknown_name("input", min(unknown), self.inputs))
         given = dict(zip(self.inputs, arrays)) | named
-        if len(given) != len(self.inputs) or len(arrays) + len(named) != len(given):
+        has_surplus = len(arrays) + len(named) > len(given)
+        if has_surplus or len(given) < len(self.inputs):
             raise ArgumentTypeError(
                 f"the model takes each of these inputs once: {', '.join(self.inputs)}"
             )
@@ -165,24 +169,25 @@ class Model:
 
 
 def _program(
-    network: Network, steps: Sequence[KernelCall], kernels: dict[Task, Kernel]
+    network: Network, calls: Sequence[KernelCall], kernels: dict[Task, Kernel]
 ) -> _Program:
-    memory = MemoryPlan(network, steps)
+    memory = MemoryPlan(network, calls)
     return _Program(
         memory.buffer_bytes,
         {name: memory.place(node) for name, node in network.inputs.items()},
-        [_bound(step, kernels[step.task], memory) for step in steps],
+        [_bound(call, kernels[call.task], memory) for call in calls],
         [(memory.place(indices), allowed) for indices, allowed in network.index_checks()],
         [memory.place(x) if isinstance(x, Node) else x for _, x in network.outputs],
     )
 
 
-def _bound(step: KernelCall, kernel: Kernel, memory: MemoryPlan) -> _BoundCall:
-    constants, inputs = [], []
-    for value, parameter in zip(step.inputs, kernel.inputs):
+def _bound(call: KernelCall, kernel: Kernel, memory: MemoryPlan) -> _BoundCall:
+    constants = []
+    inputs = []
+    for value, parameter in zip(call.inputs, kernel.inputs):
         if isinstance(value, np.ndarray):
             constants.append(value)
         else:
             inputs.append(memory.place(value, parameter.shape))
-    outputs = [memory.place(node) for node in step.outputs]
-    return _BoundCall(step.task, kernel.bind(*constants), inputs, outputs)
+    outputs = [memory.place(node) for node in call.outputs]
+    return _BoundCall(call.task, kernel.bind(*constants), inputs, outputs)

@@ -1,1 +1,47 @@
-"""From an ONNX file to a network."""
+"""The ONNX front end. The onnx package is optional, and is loaded when a model is first read."""
+
+import importlib.util
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+from tunewright.compiler.backends.target import Target
+from tunewright.compiler.errors import InputError
+from tunewright.models.network import Network
+from tunewright.models.partition import partition
+from tunewright.models.passes import optimise
+from tunewright.models.runtime import Model
+from tunewright.tuner.tasks.task import Task
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+ModelSource: TypeAlias = "str | os.PathLike[str] | ModelProto"
+Shapes: TypeAlias = Mapping[str, Sequence[int]]
+
+
+def from_onnx(
+    model: ModelSource, shapes: Shapes | None = None, target: str | Target = "cpu"
+) -> Model:
+    """Build a model with the configs that `apply_best` gives. `shapes` fixes dynamic axes."""
+    network = _network_of(model, shapes)
+    if network.problems:
+        raise InputError(f"the model cannot be run. It has {'; '.join(network.problems)}")
+    return Model(network, target)
+
+
+def tasks_of_model(
+    model: ModelSource, shapes: Shapes | None = None
+) -> tuple[Counter[Task], list[str]]:
+    """The distinct tasks, with how often each runs; and what had to be left out."""
+    network = _network_of(model, shapes)
+    return Counter(call.task for call in partition(network)), network.problems
+
+
+def _network_of(model: ModelSource, shapes: Shapes | None) -> Network:
+    if not importlib.util.find_spec("onnx"):
+        raise InputError("models need the onnx package: install tunewright's `onnx` extra")
+    from tunewright.models.onnx.importer import import_model
+
+    return optimise(import_model(model, shapes or {}))

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from tunewright.compiler.errors import InputError
 from tunewright.compiler.ir.dtypes import F16, F32, I64, Array
 from tunewright.models.index_range import IndexRange
-from tunewright.models.onnx.operands import Converter, Operands, Unsupported
+from tunewright.models.onnx.node import Converter, OnnxNode, Unsupported
 from tunewright.ops import arguments
 
 _LITERALS = {"value_float": F32, "value_floats": F32, "value_int": I64, "value_ints": I64}
@@ -27,7 +27,7 @@ def densified(tensor: onnx.SparseTensorProto) -> Array:
     return dense
 
 
-def _constant(node: Operands) -> Array:
+def _constant(node: OnnxNode) -> Array:
     (name,) = node.attributes
     if name == "value":
         return numpy_helper.to_array(node.get(name))
@@ -38,15 +38,17 @@ def _constant(node: Operands) -> Array:
     return np.array(node.get(name), _LITERALS[name])
 
 
-def _constant_of_shape(node: Operands) -> Array:
+def _constant_of_shape(node: OnnxNode) -> Array:
     value = node.get("value")
     fill = np.zeros((), F32) if value is None else numpy_helper.to_array(value).reshape(())
     return np.full(node.constant(0).tolist(), fill)
 
 
-def _range(node: Operands) -> Array:
+def _range(node: OnnxNode) -> Array:
     node.choice("stash_type", 1)
-    start, limit, delta = (node.constant(position).item() for position in range(3))
+    start = node.constant(0).item()
+    limit = node.constant(1).item()
+    delta = node.constant(2).item()
     if not delta:
         raise InputError("delta must not be 0")
     if node[0].dtype.kind != "f":
@@ -56,7 +58,7 @@ def _range(node: Operands) -> Array:
     return values
 
 
-def _cumulative_sum(node: Operands) -> Array:
+def _cumulative_sum(node: OnnxNode) -> Array:
     data = node.constant(0)
     axis = arguments.axis(node.constant(1).item(), data.ndim)
     direction = -1 if node.get("reverse") else 1
@@ -67,8 +69,9 @@ def _cumulative_sum(node: Operands) -> Array:
     return np.moveaxis(sums[::direction], 0, axis).astype(data.dtype)
 
 
-def _gather_elements(node: Operands) -> Array:
-    data, indices = node.constant(0), node.constant(1)
+def _gather_elements(node: OnnxNode) -> Array:
+    data = node.constant(0)
+    indices = node.constant(1)
     axis = node.axis(0)
     IndexRange(node.label, data.shape[axis]).check(indices)
     positions: list[Array] = list(np.indices(indices.shape, sparse=True))
@@ -77,7 +80,7 @@ def _gather_elements(node: Operands) -> Array:
     return gathered
 
 
-def _triangle(node: Operands) -> Array:
+def _triangle(node: OnnxNode) -> Array:
     diagonal = 0 if node.optional(1) is None else node.constant(1).item()
     keep = np.triu if node.get("upper", 1) else np.tril
     return keep(node.constant(0), diagonal)

@@ -8,7 +8,6 @@ import onnx
 from onnx import helper
 
 from tunewright.compiler.ir.dtypes import SHORT_NAMES
-from tunewright.models.idioms import recognised
 from tunewright.models.network import Node, Value
 from tunewright.models.onnx import (
     constant_converters,
@@ -19,9 +18,10 @@ from tunewright.models.onnx import (
     shape_converters,
 )
 from tunewright.models.onnx.loading import STANDARD_DOMAINS
+from tunewright.models.onnx.node import Converter, OnnxNode, Unsupported
 from tunewright.models.onnx.old_opsets import OLD_FORMS
-from tunewright.models.onnx.operands import Converter, Operands, Unsupported
 
+# Those that also work on tensors that are known only at run time.
 CONVERTERS = (
     image_converters.CONVERTERS
     | math_converters.CONVERTERS
@@ -29,56 +29,58 @@ CONVERTERS = (
     | resize_converters.CONVERTERS
     | shape_converters.CONVERTERS
 )
-_WITH_CONSTANT_ONLY = CONVERTERS | constant_converters.CONVERTERS
+_ALL_CONVERTERS = CONVERTERS | constant_converters.CONVERTERS
 # These can lead a constant of a type that kernels lack, such as bfloat16, to one that they have.
 _TAKE_ANY_DTYPE = frozenset(
     {"Cast", "CastLike", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 )
 
 
-def converter_of(node: onnx.NodeProto) -> Converter:
-    if node.domain not in STANDARD_DOMAINS or node.op_type not in _WITH_CONSTANT_ONLY:
+def converter_of(proto: onnx.NodeProto) -> Converter:
+    if proto.domain not in STANDARD_DOMAINS or proto.op_type not in _ALL_CONVERTERS:
         raise Unsupported
-    return _WITH_CONSTANT_ONLY[node.op_type]
+    return _ALL_CONVERTERS[proto.op_type]
 
 
-def converted(node: onnx.NodeProto, values: Mapping[str, Value], opset: int) -> dict[str, Value]:
+def converted(proto: onnx.NodeProto, values: Mapping[str, Value], opset: int) -> dict[str, Value]:
     """The node's outputs, by name."""
-    converter = converter_of(node)
-    operands = _operands(node, values)
-    _check_inputs(node.op_type, [value for value in operands.inputs if value is not None])
-    old_form = OLD_FORMS.get(node.op_type)
+    converter = converter_of(proto)
+    node = _read(proto, values)
+    _check_inputs(proto.op_type, node.given_inputs())
+    old_form = OLD_FORMS.get(proto.op_type)
     with np.errstate(all="ignore"):  # a constant overflows as quietly as a kernel's result does
         if old_form and opset < old_form.until:
-            result = old_form.convert(converter, operands)
+            result = old_form.convert(converter, node)
         else:
-            result = converter(operands)
+            result = converter(node)
     results = result if isinstance(result, Sequence) else [result]
-    if operands.unread:
-        raise Unsupported(f"with the attribute {min(operands.unread)}")
-    if len(results) < operands.results:
-        raise Unsupported(f"with {operands.results} outputs")
-    return {name: recognised(value) for name, value in zip(node.output, results) if name}
+    if node.unread:
+        raise Unsupported(f"with the attribute {min(node.unread)}")
+    if len(results) < node.output_count:
+        raise Unsupported(f"with {node.output_count} outputs")
+    return {name: value for name, value in zip(proto.output, results) if name}
 
 
-def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+def _attributes(proto: onnx.NodeProto) -> dict[str, Any]:
     found = {}
-    for attribute in node.attribute:
+    for attribute in proto.attribute:
         value = helper.get_attribute_value(attribute)
         found[attribute.name] = value.decode() if isinstance(value, bytes) else value
     found.pop("consumed_inputs", None)  # a hint on memory in the first opsets
     return found
 
 
-def _operands(node: onnx.NodeProto, values: Mapping[str, Value]) -> Operands:
-    name = repr(node.name) if node.name else f"that gives {node.output[0]!r}"
-    attributes = attributes_of(node)
-    return Operands(
-        label=f"the {node.op_type} node {name}",
-        inputs=[values[name] if name else None for name in node.input],
+def _read(proto: onnx.NodeProto, values: Mapping[str, Value]) -> OnnxNode:
+    """An input or an output that is left out has an empty name."""
+    which = repr(proto.name) if proto.name else f"that gives {proto.output[0]!r}"
+    attributes = _attributes(proto)
+    used_outputs = [position for position, name in enumerate(proto.output) if name]
+    return OnnxNode(
+        label=f"the {proto.op_type} node {which}",
+        inputs=[values[name] if name else None for name in proto.input],
         attributes=attributes,
         unread=set(attributes),
-        results=max((number for number, name in enumerate(node.output, 1) if name), default=0),
+        output_count=max(used_outputs, default=-1) + 1,
     )
 
 

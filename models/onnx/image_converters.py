@@ -6,42 +6,37 @@ from typing import Any
 
 from tunewright.compiler.errors import InputError
 from tunewright.compiler.ir.dtypes import F16, F32
-from tunewright.models.network import (
-    Value,
-    call,
-    cast,
-    channels_first,
-    per_channel,
-    pointwise,
-    stored,
-    transposed,
-    widened,
-)
+from tunewright.models.calls import call, cast, per_channel, pointwise, widened
+from tunewright.models.network import Value
 from tunewright.models.onnx.math_converters import reduced
-from tunewright.models.onnx.operands import Converter, Operands, Unsupported
+from tunewright.models.onnx.node import Converter, OnnxNode, Unsupported
 
-_FEWEST_CHANNELS_LAST = 16  # enough to fill vectors
+_LAYOUTS_BY_RANK = {3: "NCW", 4: "NCHW", 5: "NCDHW"}
 _PAD_RULES = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 def _compact(values: Sequence[int]) -> int | tuple[int, ...]:
+    """One number where they are all the same, which keeps a workload short."""
     return values[0] if len(set(values)) == 1 else tuple(values)
 
 
 def _halves(totals: Sequence[int], rule: str) -> list[int]:
+    """The padding before each axis, and then that after each."""
     before = [total // 2 if rule == "SAME_UPPER" else total - total // 2 for total in totals]
     return before + [total - first for total, first in zip(totals, before)]
 
 
-def _spans(node: Operands, kernel: Sequence[int]) -> list[int]:
+def _spans(node: OnnxNode, kernel: Sequence[int]) -> list[int]:
+    """How far the window reaches along each axis."""
     dilations = node.get("dilations", [1] * len(kernel))
     return [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations)]
 
 
-def _sliding(node: Operands, kernel: Sequence[int]) -> dict[str, Any]:
+def _sliding(node: OnnxNode, kernel: Sequence[int]) -> dict[str, Any]:
+    """The options of the library that say how a window moves."""
     rule = node.choice("auto_pad", *_PAD_RULES)
     strides = node.get("strides", [1] * len(kernel))
-    pads = node.get("pads", [0] * 2 * len(kernel))
+    pads = node.get("pads", [0] * (2 * len(kernel)))
     if rule.startswith("SAME"):
         totals = [
             max((extent - 1) // stride * stride + span - extent, 0)
@@ -55,50 +50,42 @@ def _sliding(node: Operands, kernel: Sequence[int]) -> dict[str, Any]:
     }
 
 
-def _filter_shape(node: Operands) -> tuple[int, ...]:
+def _filter_shape(node: OnnxNode) -> tuple[int, ...]:
     kernel = node[1].shape[2:]
     if tuple(node.get("kernel_shape", kernel)) != kernel:
         raise InputError(f"kernel_shape {node.get('kernel_shape')} is not the weight's {kernel}")
     return kernel
 
 
-def _sum_dtype(node: Operands) -> str | None:
+def _sum_dtype(node: OnnxNode) -> str | None:
     """Sums of float16 stay in float32 until the bias is added."""
     return F32.name if node[0].dtype == F16 and node.optional(2) is not None else None
 
 
-def _with_bias(result: Value, node: Operands) -> Value:
+def _with_bias(result: Value, node: OnnxNode) -> Value:
     bias = node.optional(2)
     if bias is None:
         return result
     return cast(pointwise("add", result, per_channel(widened(bias), result.ndim)), node[0].dtype)
 
 
-def _conv(node: Operands) -> Value:
-    data, _ = stored(node[0])
-    weight = node[1]
-    if not 3 <= data.ndim <= 5:
-        raise Unsupported(f"on {data.ndim} axes")
-    spatial = "DHW"[5 - data.ndim :]
-    first, last = f"NC{spatial}", f"N{spatial}C"
-    layout = first if data is node[0] else last
-    out_layout = last if weight.shape[0] >= _FEWEST_CHANNELS_LAST else first
+def _conv(node: OnnxNode) -> Value:
+    rank = node[0].ndim
+    if rank not in _LAYOUTS_BY_RANK:
+        raise Unsupported(f"on {rank} axes")
     result = call(
         "nn.conv",
-        data,
-        weight,
+        node[0],
+        node[1],
         **_sliding(node, _filter_shape(node)),
         groups=node.get("group", 1),
-        layout=layout,
-        out_layout=None if out_layout == layout else out_layout,
+        layout=_LAYOUTS_BY_RANK[rank],
         out_dtype=_sum_dtype(node),
     )
-    if out_layout == last:
-        result = transposed(result, channels_first(data.ndim))
     return _with_bias(result, node)
 
 
-def _conv_transpose(node: Operands) -> Value:
+def _conv_transpose(node: OnnxNode) -> Value:
     kernel = _filter_shape(node)
     strides = node.get("strides", [1] * len(kernel))
     pads, extras = _transposed_padding(node, strides, _spans(node, kernel))
@@ -117,12 +104,13 @@ def _conv_transpose(node: Operands) -> Value:
 
 
 def _transposed_padding(
-    node: Operands, strides: Sequence[int], spans: Sequence[int]
+    node: OnnxNode, strides: Sequence[int], spans: Sequence[int]
 ) -> tuple[list[int], list[int]]:
     """What is cut from both ends of each axis, and what is added to its end."""
-    rank, extents = len(spans), node[0].shape[2:]
+    rank = len(spans)
+    extents = node[0].shape[2:]
     rule = node.choice("auto_pad", *_PAD_RULES)
-    pads = node.get("pads", [0] * 2 * rank)
+    pads = node.get("pads", [0] * (2 * rank))
     extras = node.get("output_padding", [0] * rank)
     wanted = node.get("output_shape")
     if not wanted and rule.startswith("SAME"):
@@ -139,31 +127,28 @@ def _transposed_padding(
     return pads, [extra - min(total, 0) for extra, total in zip(extras, totals)]
 
 
-def _pool(pool_type: str, node: Operands) -> Value:
-    if node.results > 1:
+def _pool(pool_type: str, node: OnnxNode) -> Value:
+    if node.output_count > 1:
         raise Unsupported("with its Indices output")
     node.ignore("storage_order")  # of those indices
-    data, order = stored(node[0])
     kernel = tuple(node.get("kernel_shape"))
     ceil_mode = bool(node.get("ceil_mode"))
     counts_padding = bool(node.get("count_include_pad"))
     if ceil_mode and counts_padding and max(node.get("dilations", [1])) > 1:
         # ONNX's own case and ONNX Runtime divide the last window by different counts.
         raise Unsupported("with ceil_mode, count_include_pad and dilations together")
-    result = call(
+    return call(
         "nn.pool_nd",
-        data,
+        node[0],
         kernel,
         **_sliding(node, kernel),
         pool_type=pool_type,
         ceil_mode=ceil_mode,
-        channels_last=data is not node[0],
         count_include_pad=counts_padding or pool_type == "max",
     )
-    return transposed(result, order)
 
 
-def _global_pool(operator: str, node: Operands) -> Value:
+def _global_pool(operator: str, node: OnnxNode) -> Value:
     return reduced(operator, node[0], range(2, node[0].ndim))
 
 

@@ -11,11 +11,10 @@ from onnx import numpy_helper
 from tunewright.compiler.errors import InputError, unknown_name
 from tunewright.compiler.ir.dtypes import Array
 from tunewright.models.network import Network, Node, Value
-from tunewright.models.onnx.batch_norms import fold_batch_norms
 from tunewright.models.onnx.constant_converters import densified
 from tunewright.models.onnx.converters import converted, converter_of
 from tunewright.models.onnx.loading import inferred_nodes, input_node, load_model, opset_of
-from tunewright.models.onnx.operands import Unsupported
+from tunewright.models.onnx.node import Unsupported
 
 
 def import_model(
@@ -25,11 +24,10 @@ def import_model(
     opset = opset_of(model)
     constants = _initializers(model.graph)
     network = Network(_inputs(model.graph, constants, shapes))
-    nodes = fold_batch_norms(model.graph, constants)
     values: dict[str, Value] = {**constants, **network.inputs}
     stand_ins = functools.cache(lambda: inferred_nodes(model, network.inputs))
     problems: Counter[str] = Counter()
-    for node in nodes:
+    for node in model.graph.node:
         problem = _add_outputs(node, values, opset)
         if problem:
             problems[problem] += 1
@@ -58,9 +56,9 @@ def _inputs(
 
 
 def _add_outputs(node: onnx.NodeProto, values: dict[str, Value], opset: int) -> str | None:
-    """Or say what kept the node from being converted."""
+    """Add the node's outputs to `values`, or say what kept it from being converted."""
     try:
-        converter_of(node)
+        converter_of(node)  # an unknown operator is named even if its inputs are missing
         if any(name not in values for name in node.input if name):
             return "operators whose inputs have no known shape without those"
         values.update(converted(node, values, opset))

@@ -57,7 +57,7 @@ def input_node(info: onnx.ValueInfoProto, given: Sequence[int] | None) -> Node:
         raise InputError(f"the input {info.name!r} has the unsupported type {name}")
     axes = _axes(info)
     example = tuple(axis if isinstance(axis, int) else 1 for axis in axes)
-    if given is None and list(example) != axes:
+    if given is None and not _is_static(axes):
         raise InputError(
             f"the input {info.name!r} has the dynamic shape {axes}: fix it with --shape "
             f"{info.name}={','.join(map(str, example))}, or shapes={{{info.name!r}: {example}}}"
@@ -81,10 +81,10 @@ def inferred_nodes(model: onnx.ModelProto, inputs: Mapping[str, Node]) -> dict[s
     graph = onnx.shape_inference.infer_shapes(fixed, data_prop=True).graph
     found = {}
     for info in (*graph.value_info, *graph.output):
-        dtype, axes = _dtype(info), _axes(info)
-        extents = [axis for axis in axes if isinstance(axis, int)]
-        if dtype is not None and info.type.tensor_type.HasField("shape") and extents == axes:
-            found[info.name] = Node(tuple(extents), dtype)
+        dtype = _dtype(info)
+        axes = _axes(info)
+        if dtype is not None and info.type.tensor_type.HasField("shape") and _is_static(axes):
+            found[info.name] = Node(tuple(map(int, axes)), dtype)
     return found
 
 
@@ -96,10 +96,17 @@ def _dtype(info: onnx.ValueInfoProto) -> DType | None:
 
 def _axes(info: onnx.ValueInfoProto) -> list[int | str]:
     """The extent of each, or the name of one that is dynamic."""
-    return [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
-        for dim in info.type.tensor_type.shape.dim
-    ]
+    axes: list[int | str] = []
+    for dimension in info.type.tensor_type.shape.dim:
+        if dimension.HasField("dim_value") and dimension.dim_value >= 0:
+            axes.append(dimension.dim_value)
+        else:
+            axes.append(dimension.dim_param or "?")
+    return axes
+
+
+def _is_static(axes: Sequence[int | str]) -> bool:
+    return all(isinstance(axis, int) for axis in axes)
 
 
 def _fits(shape: Sequence[int], axes: Sequence[int | str]) -> bool:

@@ -8,18 +8,17 @@ import numpy as np
 from onnx import helper
 
 from tunewright.compiler.ir.dtypes import F16, F32, I64, SHORT_NAMES, extremes
-from tunewright.models.network import (
-    Value,
+from tunewright.models.calls import (
     call,
-    calls,
+    call_for_several,
     cast,
     pointwise,
     reshaped,
-    stored,
     transposed,
     widened,
 )
-from tunewright.models.onnx.operands import Converter, Operands, Unsupported
+from tunewright.models.network import Value
+from tunewright.models.onnx.node import Converter, OnnxNode, Unsupported
 from tunewright.ops import arguments
 from tunewright.ops.coordinates import replaced
 
@@ -35,26 +34,27 @@ _SAME_MEANING = {
 }  # fmt: skip
 
 
-def _same(operator: str, node: Operands) -> Value:
+def _same(operator: str, node: OnnxNode) -> Value:
     return pointwise(operator, *node.inputs)
 
 
-def _combined(operator: str, node: Operands) -> Value:
-    return functools.reduce(functools.partial(pointwise, operator), node.inputs[1:], node[0])
+def _combined(operator: str, node: OnnxNode) -> Value:
+    return functools.reduce(functools.partial(pointwise, operator), node.required_inputs())
 
 
-def _wide_sum(node: Operands) -> Value:
-    terms = [widened(node[position]) for position in range(len(node.inputs))]
+def _wide_sum(node: OnnxNode) -> Value:
+    terms = [widened(term) for term in node.required_inputs()]
     return functools.reduce(functools.partial(pointwise, "add"), terms)
 
 
-def _mean(node: Operands) -> Value:
+def _mean(node: OnnxNode) -> Value:
     return cast(pointwise("divide", _wide_sum(node), len(node.inputs)), node[0].dtype)
 
 
-def _cast(node: Operands) -> Value:
+def _cast(node: OnnxNode) -> Value:
     node.ignore("saturate", "round_mode")  # they concern only 8-bit floats
-    x, like = node[0], node.optional(1)
+    x = node[0]
+    like = node.optional(1)
     dtype = helper.tensor_dtype_to_np_dtype(node.get("to")) if like is None else like.dtype
     if dtype not in SHORT_NAMES:
         raise Unsupported(f"to {dtype}")
@@ -65,7 +65,7 @@ def _cast(node: Operands) -> Value:
     return cast(x, dtype)
 
 
-def _clip(node: Operands) -> Value:
+def _clip(node: OnnxNode) -> Value:
     result = node[0]
     for operator, bound in (("maximum", node.optional(1)), ("minimum", node.optional(2))):
         if bound is not None:
@@ -78,77 +78,79 @@ def _ramp(x: Value, alpha: float, beta: float) -> Value:
     return pointwise("clip", line, a_min=0, a_max=1)
 
 
-def _hard_sigmoid(node: Operands) -> Value:
+def _hard_sigmoid(node: OnnxNode) -> Value:
     return cast(_ramp(node[0], node.get("alpha", 0.2), node.get("beta", 0.5)), node[0].dtype)
 
 
-def _hard_swish(node: Operands) -> Value:
+def _hard_swish(node: OnnxNode) -> Value:
     x = node[0]
     return cast(pointwise("multiply", x, _ramp(x, 1 / 6, 0.5)), x.dtype)
 
 
-def _leaky_relu(node: Operands) -> Value:
+def _leaky_relu(node: OnnxNode) -> Value:
     wide = pointwise("nn.leaky_relu", widened(node[0]), alpha=node.decimal("alpha", 0.01))
     return cast(wide, node[0].dtype)
 
 
-def _parametric_relu(node: Operands) -> Value:
-    x, slope = node[0], node[1]
+def _parametric_relu(node: OnnxNode) -> Value:
+    x = node[0]
+    slope = node[1]
     return pointwise("where", pointwise("less", x, 0), pointwise("multiply", x, slope), x)
 
 
-def _gelu(node: Operands) -> Value:
+def _gelu(node: OnnxNode) -> Value:
     return pointwise("nn.gelu", node[0], approximate=node.choice("approximate", "none", "tanh"))
 
 
-def _reduce(operator: str, node: Operands) -> Value:
-    x, keeps = node[0], bool(node.get("keepdims", 1))
+def _reduce(operator: str, node: OnnxNode) -> Value:
+    x = node[0]
+    keepdims = bool(node.get("keepdims", 1))
     axes = {arguments.axis(axis, x.ndim) for axis in node.get("axes", [], position=1)}
     if node.get("noop_with_empty_axes") and not axes:
         return x
-    return reduced(operator, x, sorted(axes) or range(x.ndim), keeps)
+    return reduced(operator, x, sorted(axes) or range(x.ndim), keepdims=keepdims)
 
 
-def reduced(operator: str, x: Value, axes: Sequence[int], keeps: bool = True) -> Value:
+def reduced(operator: str, x: Value, axes: Sequence[int], *, keepdims: bool = True) -> Value:
+    """In the dtype of `x`. The extreme of no elements is the dtype's opposite limit."""
     result: Value
     if operator in ("max", "min") and 0 in x.shape:
         least, greatest = extremes(x.dtype)
         shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
         result = np.full(shape, least if operator == "max" else greatest, x.dtype)
     else:
-        data, order = stored(x)
-        stored_axes = tuple(sorted(order[axis] for axis in axes))
-        result = call(operator, data, axis=stored_axes, keepdims=True)
-        result = transposed(cast(result, x.dtype), order)
-    if keeps:
+        result = cast(call(operator, x, axis=tuple(axes), keepdims=True), x.dtype)
+    if keepdims:
         return result
     return reshaped(result, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
 
 
-def _locate(operator: str, node: Operands) -> Value:
+def _locate(operator: str, node: OnnxNode) -> Value:
     axis = node.axis(0)
-    keeps = bool(node.get("keepdims", 1))
+    keepdims = bool(node.get("keepdims", 1))
     if not node.get("select_last_index"):
-        return call(operator, node[0], axis=axis, keepdims=keeps)
-    backwards = call(operator, call("flip", node[0], axis=axis), axis=axis, keepdims=keeps)
+        return call(operator, node[0], axis=axis, keepdims=keepdims)
+    backwards = call(operator, call("flip", node[0], axis=axis), axis=axis, keepdims=keepdims)
     return pointwise("subtract", node[0].shape[axis] - 1, backwards)
 
 
-def _top(node: Operands) -> Sequence[Value]:
+def _top(node: OnnxNode) -> Sequence[Value]:
     node.ignore("sorted")  # unsorted means in any order
-    x, is_ascend = node[0], not node.get("largest", 1)
+    x = node[0]
+    is_ascend = not node.get("largest", 1)
     count = arguments.integer(np.asarray(node.get("k", position=1)).item(), "k", least=0)
     if count == 0:
         shape = replaced(x.shape, node.axis(-1), 0)
         return np.empty(shape, x.dtype), np.empty(shape, I64)
-    return calls("topk", x, k=count, axis=node.get("axis", -1), is_ascend=is_ascend)
+    return call_for_several("topk", x, k=count, axis=node.get("axis", -1), is_ascend=is_ascend)
 
 
-def _gemm(node: Operands) -> Value:
+def _gemm(node: OnnxNode) -> Value:
     a = node[0]
     if node.get("transA") and a.ndim > 1:
         a = transposed(a, (*range(a.ndim - 2), a.ndim - 1, a.ndim - 2))
-    alpha, beta = node.get("alpha", 1), node.get("beta", 1)
+    alpha = node.get("alpha", 1)
+    beta = node.get("beta", 1)
     addend = node.optional(2) if beta else None
     rows = reshaped(a, (math.prod(a.shape[:-1]), a.shape[-1]))
     result = _product(rows, node, is_final=alpha == 1 and addend is None)
@@ -158,9 +160,10 @@ def _gemm(node: Operands) -> Value:
     return cast(result, a.dtype)
 
 
-def _product(rows: Value, node: Operands, is_final: bool) -> Value:
+def _product(rows: Value, node: OnnxNode, *, is_final: bool) -> Value:
     """Of a Gemm. One of float16 stays in float32 if a step follows."""
-    weight, is_transposed = node[1], node.get("transB")
+    weight = node[1]
+    is_transposed = node.get("transB")
     if rows.dtype == F16 and not is_final:
         columns = weight if is_transposed else transposed(weight, (1, 0))
         return call("nn.dense", rows, columns, out_dtype=F32.name)
@@ -171,7 +174,7 @@ def _scaled(value: Value, factor: float) -> Value:
     return value if factor == 1 else pointwise("multiply", value, factor)
 
 
-def _dropout(node: Operands) -> list[Value]:
+def _dropout(node: OnnxNode) -> list[Value]:
     node.ignore("seed", "ratio")
     if node.get("training_mode", position=2):
         raise Unsupported("in training mode")

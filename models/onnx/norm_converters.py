@@ -7,17 +7,10 @@ import numpy as np
 
 from tunewright.compiler.errors import InputError
 from tunewright.compiler.ir.dtypes import F16, F32
-from tunewright.models.network import (
-    Value,
-    call,
-    cast,
-    per_channel,
-    pointwise,
-    reshaped,
-    widened,
-)
+from tunewright.models.calls import call, cast, per_channel, pointwise, reshaped, widened
+from tunewright.models.network import Value
 from tunewright.models.onnx.math_converters import reduced
-from tunewright.models.onnx.operands import Converter, Operands
+from tunewright.models.onnx.node import Converter, OnnxNode
 
 
 def _moments(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value]:
@@ -27,14 +20,15 @@ def _moments(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Valu
     return mean, pointwise("rsqrt", pointwise("add", variance, epsilon))
 
 
-def _layer_norm(node: Operands) -> list[Value]:
+def _layer_norm(node: OnnxNode) -> list[Value]:
     node.choice("stash_type", 1)
-    x, axis = node[0], node.axis(-1)
-    affine = [value for value in node.inputs[1:] if value is not None]
+    x = node[0]
+    axis = node.axis(-1)
+    affine = node.given_inputs()[1:]  # the scale, and perhaps a bias
     if np.broadcast_shapes(x.shape, *(value.shape for value in affine)) != x.shape:
         raise InputError(f"its scale and bias must broadcast to {x.shape}")
     result = _layer_normalised(x, affine, x.shape[axis:], node.decimal("epsilon", 1e-5))
-    if node.results == 1:
+    if node.output_count == 1:
         return [result]
     return [result, *_moments(cast(x, F32), range(axis, x.ndim), node.get("epsilon", 1e-5))]
 
@@ -58,20 +52,20 @@ def _spread(value: Value, row: tuple[int, ...]) -> Value:
     return value if value.shape == row else call("broadcast_to", value, row)
 
 
-def _instance_norm(node: Operands) -> Value:
+def _instance_norm(node: OnnxNode) -> Value:
     x = node[0]
-    mean, deviation = _moments(widened(x), range(2, x.ndim), node.get("epsilon", 1e-5))
-    scale = pointwise("multiply", deviation, per_channel(node[1], x.ndim))
+    mean, inverse_deviation = _moments(widened(x), range(2, x.ndim), node.get("epsilon", 1e-5))
+    scale = pointwise("multiply", inverse_deviation, per_channel(node[1], x.ndim))
     normal = pointwise("multiply", pointwise("subtract", x, mean), scale)
     return cast(pointwise("add", normal, per_channel(node[2], x.ndim)), x.dtype)
 
 
-def _batch_norm(node: Operands) -> Value:
+def _batch_norm(node: OnnxNode) -> Value:
     parameters = [per_channel(node[position], node[0].ndim) for position in range(1, 5)]
     return batch_normalised(node, parameters)
 
 
-def batch_normalised(node: Operands, parameters: Sequence[Value]) -> Value:
+def batch_normalised(node: OnnxNode, parameters: Sequence[Value]) -> Value:
     """The parameters are shaped to broadcast against the first input."""
     node.choice("training_mode", 0)
     node.ignore("momentum")
@@ -88,19 +82,14 @@ def batch_normalised(node: Operands, parameters: Sequence[Value]) -> Value:
     return pointwise("add", pointwise("multiply", x, scale), shift)
 
 
-def _log_softmax(node: Operands) -> Value:
-    """Even a result near 0 must be accurate, so the sum leaves the greatest term's 1 out."""
-    x, axes = widened(node[0]), [node.axis(-1)]
-    shifted = pointwise("subtract", x, reduced("max", x, axes))
-    is_greatest = pointwise("equal", shifted, 0)
-    others = reduced("sum", pointwise("where", is_greatest, 0, pointwise("exp", shifted)), axes)
-    ties = pointwise("subtract", reduced("sum", cast(is_greatest, x.dtype), axes), 1)
-    log_total = pointwise("log_add_exp", 0, pointwise("log", pointwise("add", others, ties)))
-    return cast(pointwise("subtract", shifted, log_total), node[0].dtype)
+def _log_softmax(node: OnnxNode) -> Value:
+    return call("nn.log_softmax", node[0], axis=node.get("axis", -1), precise=True)
 
 
-def _response_norm(node: Operands) -> Value:
-    x, size = widened(node[0]), node.get("size")
+def _response_norm(node: OnnxNode) -> Value:
+    """The window runs over channels, so they become the rows of an image that is pooled."""
+    x = widened(node[0])
+    size = node.get("size")
     batch, channels, *extents = x.shape
     squares = reshaped(pointwise("multiply", x, x), (batch, 1, channels, math.prod(extents)))
     padding = ((size - 1) // 2, 0, size // 2, 0)

@@ -6,22 +6,16 @@ import math
 import numpy as np
 
 from tunewright.compiler.errors import InputError
-from tunewright.models.index_range import IndexRange
-from tunewright.models.network import (
-    Node,
-    Value,
-    call,
-    inverse,
-    reshaped,
-    stored,
-    transposed,
-)
-from tunewright.models.onnx.operands import Converter, Operands
+from tunewright.models.calls import call, checked_take, reshaped, transposed
+from tunewright.models.network import Value
+from tunewright.models.onnx.node import Converter, OnnxNode
 from tunewright.ops import arguments
+from tunewright.ops.coordinates import overlaid
 
 
-def _reshape(node: Operands) -> Value:
-    x, shape = node[0], node.get("shape", position=1)
+def _reshape(node: OnnxNode) -> Value:
+    x = node[0]
+    shape = node.get("shape", position=1)
     if not node.get("allowzero"):
         shape = [extent or x.shape[axis] for axis, extent in enumerate(shape)]
     return reshaped(x, shape)
@@ -34,18 +28,18 @@ def flattened(x: Value, axis: int) -> Value:
     return reshaped(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
-def _squeeze(node: Operands) -> Value:
+def _squeeze(node: OnnxNode) -> Value:
     axes = node.get("axes", position=1)
     stand_in = np.broadcast_to(0, node[0].shape)
     return reshaped(node[0], np.squeeze(stand_in, tuple(axes) if axes else None).shape)
 
 
-def _unsqueeze(node: Operands) -> Value:
+def _unsqueeze(node: OnnxNode) -> Value:
     stand_in = np.broadcast_to(0, node[0].shape)
     return reshaped(node[0], np.expand_dims(stand_in, node.get("axes", position=1)).shape)
 
 
-def _transpose(node: Operands) -> Value:
+def _transpose(node: OnnxNode) -> Value:
     axes = list(range(node[0].ndim))
     order = node.get("perm", axes[::-1])
     if sorted(order) != axes:
@@ -53,62 +47,46 @@ def _transpose(node: Operands) -> Value:
     return transposed(node[0], order)
 
 
-def _expand(node: Operands) -> Value:
+def _expand(node: OnnxNode) -> Value:
     shape = np.broadcast_shapes(node[0].shape, node.get("shape", position=1))
     return call("broadcast_to", node[0], shape)
 
 
-def _tile(node: Operands) -> Value:
+def _tile(node: OnnxNode) -> Value:
     repeats = arguments.integers(node.get("repeats", position=1), "repeats", node[0].ndim)
     return call("tile", node[0], repeats)
 
 
-def _concat(node: Operands) -> Value:
-    _, order = stored(node[0])
-    parts = [node[position] for position in range(len(node.inputs))]
-    if any(part.ndim != len(order) for part in parts):
+def _concat(node: OnnxNode) -> Value:
+    parts = node.required_inputs()
+    if any(part.ndim != node[0].ndim for part in parts):
         raise InputError(f"the shapes {[part.shape for part in parts]} differ in rank")
     constants = [part for part in parts if isinstance(part, np.ndarray)]
     if len(constants) == len(parts):  # the interpreter would read every part for every element
         return np.concatenate(constants, node.axis(1))
-    turned = [transposed(part, inverse(order)) for part in parts]
-    return transposed(call("concatenate", turned, axis=order[node.axis(1)]), order)
+    return call("concatenate", parts, axis=node.axis(1))
 
 
-def _gather(node: Operands) -> Value:
-    data, indices = node[0], node[1]
-    axis = node.axis(0)
-    allowed = IndexRange(node.label, data.shape[axis])
-    result = call("take", data, indices, axis=axis, mode="wrap")
-    if isinstance(indices, np.ndarray):
-        allowed.check(indices)
-    else:
-        assert isinstance(result, Node)
-        result.index_check = _before_rearranging(indices), allowed
-    return result
-
-
-def _before_rearranging(indices: Node) -> Node:
-    """The same elements where they already are in memory, so that checking them costs no kernel."""
-    while indices.operator in ("reshape", "transpose", "broadcast_to") and 0 not in indices.shape:
-        indices = indices.arguments[0]
-    return indices
+def _gather(node: OnnxNode) -> Value:
+    return checked_take(node[0], node[1], node.axis(0), reader=node.label)
 
 
 def _sliced(x: Value, cuts: dict[int, range]) -> Value:
-    data, order = stored(x)
-    spans = [cuts.get(axis, range(x.shape[axis])) or range(0) for axis in inverse(order)]
+    spans = [cuts.get(axis, range(extent)) for axis, extent in enumerate(x.shape)]
+    # An empty range may start at -1, which a slice would count from the end.
+    spans = [span or range(0) for span in spans]
     begin = [span.start for span in spans]
     end = [span.stop if span.stop >= 0 else None for span in spans]
     steps = [span.step for span in spans]
-    if isinstance(data, np.ndarray):  # a view, where folding would copy a weight
-        return np.asarray(data[tuple(map(slice, begin, end, steps))])
-    return transposed(call("strided_slice", data, begin, end, steps), order)
+    if isinstance(x, np.ndarray):  # a view, where folding would copy a weight
+        return np.asarray(x[tuple(map(slice, begin, end, steps))])
+    return call("strided_slice", x, begin, end, steps)
 
 
-def _slice(node: Operands) -> Value:
+def _slice(node: OnnxNode) -> Value:
     x = node[0]
-    starts, ends = node.get("starts", position=1), node.get("ends", position=2)
+    starts = node.get("starts", position=1)
+    ends = node.get("ends", position=2)
     axes = arguments.axes(node.get("axes", range(len(starts)), position=3), x.ndim, "axes")
     steps = node.get("steps", [1] * len(starts), position=4)
     cuts = {}
@@ -120,10 +98,10 @@ def _slice(node: Operands) -> Value:
     return _sliced(x, cuts)
 
 
-def _split(node: Operands) -> list[Value]:
+def _split(node: OnnxNode) -> list[Value]:
     axis = node.axis(0)
     extent = node[0].shape[axis]
-    count = node.get("num_outputs", node.results)
+    count = node.get("num_outputs", node.output_count)
     sizes = node.get("split", position=1)
     if not sizes:
         sizes = [math.ceil(extent / count)] * count
@@ -133,31 +111,32 @@ def _split(node: Operands) -> list[Value]:
     return [_sliced(node[0], {axis: range(extent)[start:stop]}) for start, stop in ends]
 
 
-def _pad(node: Operands) -> Value:
-    data, order = stored(node[0])
-    axes = arguments.axes(node.get("axes", position=3), data.ndim, "axes")
+def _pad(node: OnnxNode) -> Value:
+    x = node[0]
+    axes = arguments.axes(node.get("axes", position=3), x.ndim, "axes")
     pads = arguments.integers(node.get("pads", position=1), "pads", 2 * len(axes))
-    before, after = [0] * data.ndim, [0] * data.ndim
-    for axis, low, high in zip(axes, pads, pads[len(axes) :]):
-        before[order[axis]], after[order[axis]] = low, high
-    if min(pads, default=0) < 0:
-        data, before, after = _cut(data, before, after)
+    before = overlaid([0] * x.ndim, axes, pads[: len(axes)])
+    after = overlaid([0] * x.ndim, axes, pads[len(axes) :])
     mode = node.choice("mode", "constant", "edge", "reflect", "wrap")
-    return transposed(call("pad", data, before, after, _fill(node), mode=mode), order)
+    if min(pads, default=0) >= 0:
+        return call("pad", x, before, after, _fill(node), mode=mode)
+    # Negative pads go first, so that nothing they cut off wraps around.
+    kept = _sliced(x, dict(enumerate(map(_kept_span, x.shape, before, after))))
+    leading = list(map(_remaining_pad, x.shape, before, after))
+    trailing = list(map(_remaining_pad, x.shape, after, before))
+    return call("pad", kept, leading, trailing, _fill(node), mode=mode)
 
 
-def _cut(data: Value, before: list[int], after: list[int]) -> tuple[Value, list[int], list[int]]:
-    """Negative pads go first, so that nothing they cut off wraps around. Gives the pads left."""
-    spans, lows, highs = {}, [], []
-    for axis, (low, high, extent) in enumerate(zip(before, after, data.shape)):
-        spans[axis] = range(min(max(-low, 0), extent), max(extent + min(high, 0), 0))
-        # A cut that is longer than the data goes on into the other side's pad.
-        lows.append(max(low + min(extent + high, 0), 0))
-        highs.append(max(high + min(extent + low, 0), 0))
-    return _sliced(data, spans), lows, highs
+def _kept_span(extent: int, before: int, after: int) -> range:
+    return range(min(max(-before, 0), extent), max(extent + min(after, 0), 0))
 
 
-def _fill(node: Operands) -> Value | float:
+def _remaining_pad(extent: int, own: int, opposite: int) -> int:
+    """Of one side's pad. A cut from the other side that is longer than the data goes on into it."""
+    return max(own + min(extent + opposite, 0), 0)
+
+
+def _fill(node: OnnxNode) -> Value | float:
     if node.optional(2) is None:
         number: float = node.get("value", 0)
         return number
@@ -165,8 +144,9 @@ def _fill(node: Operands) -> Value | float:
     return fill.item() if isinstance(fill, np.ndarray) else fill
 
 
-def _depth_to_space(node: Operands) -> Value:
-    x, block = node[0], node.get("blocksize")
+def _depth_to_space(node: OnnxNode) -> Value:
+    x = node[0]
+    block = node.get("blocksize")
     batch, depth, height, width = x.shape
     channels = depth // block**2
     if node.choice("mode", "DCR", "CRD") == "DCR":

@@ -10,7 +10,7 @@ from tunewright.compiler.ir.dtypes import Array
 from tunewright.models.network import Value
 from tunewright.ops import arguments
 
-Converter: TypeAlias = Callable[["Operands"], Value | Sequence[Value]]
+Converter: TypeAlias = Callable[["OnnxNode"], Value | Sequence[Value]]
 
 
 class Unsupported(Exception):
@@ -18,20 +18,27 @@ class Unsupported(Exception):
 
 
 @dataclass
-class Operands:
+class OnnxNode:
     """An attribute that no converter asks for would lose its meaning, so it is refused."""
 
     label: str  # how a message names the node
     inputs: Sequence[Value | None]
     attributes: dict[str, Any]
-    unread: set[str]
-    results: int
+    unread: set[str]  # the attributes that no converter has asked for yet
+    output_count: int  # up to the last one that the model uses
 
     def __getitem__(self, position: int) -> Value:
         value = self.optional(position)
         if value is None:
             raise Unsupported(f"without input {position}")
         return value
+
+    def given_inputs(self) -> list[Value]:
+        return [value for value in self.inputs if value is not None]
+
+    def required_inputs(self) -> list[Value]:
+        """All of them, for an operator that takes any number."""
+        return [self[position] for position in range(len(self.inputs))]
 
     def optional(self, position: int) -> Value | None:
         return self.inputs[position] if position < len(self.inputs) else None

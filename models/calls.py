@@ -1,0 +1,135 @@
+"""Adding calls to a network. One on constants is folded, and reshapes and transposes merge."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tunewright.compiler.ir import meaning
+from tunewright.compiler.ir.dtypes import F16, F32, DType
+from tunewright.compiler.language.declared import Declared
+from tunewright.compiler.language.tensor import Tensor, placeholder
+from tunewright.models.folding import fold
+from tunewright.models.index_range import IndexRange
+from tunewright.models.network import Node, Value
+from tunewright.ops.arguments import axes, integers
+from tunewright.ops.registry import LIBRARY
+from tunewright.tuner.tasks.workload import substituted
+
+
+def call_for_several(operator: str, *arguments: Any, **options: Any) -> Sequence[Value]:
+    """All the results of a library operator. Tensors go among the `arguments`."""
+    operands: dict[Declared, Value] = {}
+
+    def stand_in(value: Value) -> Tensor:
+        tensor = placeholder(value.shape, value.dtype)
+        operands[tensor.buffer] = value
+        return tensor
+
+    result = LIBRARY[operator](*substituted(arguments, (Node, np.ndarray), stand_in), **options)
+    tensors = result if isinstance(result, list | tuple) else [result]
+    constants = {buffer: x for buffer, x in operands.items() if isinstance(x, np.ndarray)}
+    folded = fold(tensors, constants) if len(constants) == len(operands) else None
+    if folded is not None:
+        return folded
+    nodes = tuple(
+        Node(tensor.shape, tensor.dtype, operator, arguments, options) for tensor in tensors
+    )
+    if len(nodes) > 1:
+        for node in nodes:
+            node.results = nodes
+    return nodes
+
+
+def call(operator: str, *arguments: Any, **options: Any) -> Value:
+    (result,) = call_for_several(operator, *arguments, **options)
+    return result
+
+
+def call_again(node: Node, **changes: Any) -> Value:
+    """The node's operator, with other values for some of its parameters."""
+    return call(node.operator, *(node.named_arguments() | changes).values())
+
+
+def pointwise(operator: str, *operands: Any, **options: Any) -> Value:
+    """A constant of one element becomes a number, where that leaves the dtype and shape alone."""
+    if operator == "where":  # its condition has no say in the result's dtype
+        return call(operator, *operands)
+    nodes = [x for x in operands if isinstance(x, Node)]
+    simplified = [x.item() if _acts_as_number(x, nodes) else x for x in operands]
+    return call(operator, *simplified, **options)
+
+
+def checked_take(data: Value, indices: Value, axis: int, reader: str) -> Value:
+    """An index may count from either end. One outside raises, now or when the model runs."""
+    allowed = IndexRange(reader, data.shape[axis])
+    result = call("take", data, indices, axis=axis, mode="wrap")
+    if isinstance(indices, np.ndarray):
+        allowed.check(indices)
+    else:
+        assert isinstance(result, Node)
+        result.index_range = allowed
+    return result
+
+
+def cast(value: Value, dtype: DType) -> Value:
+    if value.dtype == dtype:
+        return value
+    if isinstance(value, np.ndarray):
+        # What the interpreter calls, without its indexing: all of a model's weights may come here.
+        return meaning.convert(value, dtype)
+    return call("cast", value, dtype=dtype.name)
+
+
+def widened(value: Value) -> Value:
+    """An operator of several steps takes them in float32, and rounds to float16 once."""
+    return cast(value, F32) if value.dtype == F16 else value
+
+
+def per_channel(vector: Value, rank: int) -> Value:
+    """Shaped to broadcast along axis 1. A tensor without that axis has one channel."""
+    return reshaped(vector, [-1 if axis == 1 else 1 for axis in range(rank)])
+
+
+def transposed(value: Value, order: Sequence[int]) -> Value:
+    if isinstance(value, np.ndarray):
+        return value.transpose(order)
+    if value.operator == "transpose":
+        earlier = transpose_order(value)
+        order = [earlier[axis] for axis in order]
+        value = value.arguments[0]
+    if list(order) == sorted(order):
+        return value
+    return call("transpose", value, axes=tuple(order))
+
+
+def transpose_order(transpose: Node) -> tuple[int, ...]:
+    order = transpose.named_arguments()["axes"]
+    if order is None:
+        return tuple(reversed(range(transpose.ndim)))
+    return axes(order, transpose.ndim)
+
+
+def reshaped(value: Value, shape: Sequence[int]) -> Value:
+    if isinstance(value, np.ndarray):
+        return value.reshape(integers(shape, "shape", least=-1))
+    wanted = call("reshape", value, tuple(shape)).shape
+    while value.shape != wanted and _keeps_order(value):
+        value = value.arguments[0]
+    if value.shape == wanted:
+        return value
+    return Node(wanted, value.dtype, "reshape", (value, wanted))
+
+
+def _keeps_order(node: Node) -> bool:
+    """Whether it holds its operand's elements, in the same order."""
+    if node.operator != "transpose":
+        return node.operator == "reshape"
+    moved = [axis for axis in transpose_order(node) if node.arguments[0].shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+def _acts_as_number(operand: Any, nodes: Sequence[Node]) -> bool:
+    if not isinstance(operand, np.ndarray) or operand.size != 1:
+        return False
+    return any(node.dtype == operand.dtype and node.ndim >= operand.ndim for node in nodes)

@@ -1,0 +1,26 @@
+"""From the network that a front end makes to the one that is cut into tasks.
+
+A pass gives a new network with the same inputs and results, and leaves its argument as it is.
+A front end builds with `models.calls`, and has the channels of its images first.
+"""
+
+from collections.abc import Callable
+
+from tunewright.models.network import Network
+from tunewright.models.passes.idioms import recognise_idioms
+from tunewright.models.passes.layout import choose_layouts
+from tunewright.models.passes.scale_shift import fold_scales_and_shifts
+
+Pass = Callable[[Network], Network]
+
+PASSES: list[Pass] = [
+    recognise_idioms,
+    fold_scales_and_shifts,
+    choose_layouts,
+]
+
+
+def optimise(network: Network) -> Network:
+    for run_pass in PASSES:
+        network = run_pass(network)
+    return network
