@@ -41,7 +41,8 @@ class StalledInput:
 
 @pytest.fixture
 def busy_model():
-    model, stalled = lookup(), StalledInput()
+    model = lookup()
+    stalled = StalledInput()
     thread = threading.Thread(target=model, args=[stalled])
     thread.start()
     assert stalled.is_read.wait(10)

@@ -13,22 +13,23 @@ from support.arrays import random_array
 from support.checking import assert_same
 from support.commands import tunewright
 from support.onnx_cases import cases_by_operator, refusal
+from support.onnx_graphs import as_list
 from tunewright.models import tasks_of_model
 
 
 class Builder:
+    """A method with the name of an ONNX operator adds such a node. The one input is "x"."""
+
     def __init__(self, shape, opset=17):
-        self.nodes, self.weights, self.shape, self.opset, self.names = (
-            [],
-            [],
-            shape,
-            opset,
-            map(str, itertools.count()),
-        )
+        self.shape = shape
+        self.opset = opset
+        self.nodes = []
+        self.weights = []
+        self.names = itertools.count()
 
     def __getattr__(self, kind):
         def add(*inputs, results=1, **attributes):
-            names = [self.constant(x) if not isinstance(x, str) else x for x in inputs]
+            names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
             outputs = [f"t{next(self.names)}" for _ in range(results)]
             self.nodes.append(helper.make_node(kind, names, outputs, **attributes))
             return outputs[0] if results == 1 else outputs
@@ -41,9 +42,8 @@ class Builder:
         return self.weights[-1].name
 
     def random(self, *shape):
-        return random_array(shape, seed=len(self.weights)) / np.float32(
-            math.sqrt(math.prod(shape[1:]) or 1)
-        )
+        fan_in = math.prod(shape[1:])
+        return random_array(shape, seed=len(self.weights)) / np.float32(math.sqrt(fan_in))
 
     def normalised(self, x, channels):
         return self.BatchNormalization(
@@ -129,26 +129,16 @@ def encoder():
         )
         x = norm(b.Add(linear(b.Reshape(mixed, [0, 0, 32]), 32, 32), x))
         wide = linear(x, 32, 64)
-        x = norm(
-            b.Add(
-                linear(
-                    b.Mul(b.Mul(wide, b.Add(b.Erf(b.Div(wide, math.sqrt(2))), 1.0)), 0.5), 64, 32
-                ),
-                x,
-            )
-        )
+        gelu = b.Mul(b.Mul(wide, b.Add(b.Erf(b.Div(wide, math.sqrt(2))), 1.0)), 0.5)
+        x = norm(b.Add(linear(gelu, 64, 32), x))
     return b.model(x)
 
 
 def assert_agrees(model, x, **options):
     built = tw.from_onnx(model, **options)
-    built(x=x + 1)
-    results = built(x=x)
-    for actual, wanted in zip(
-        results if isinstance(results, tuple) else [results],
-        ReferenceEvaluator(model).run(None, {"x": x}),
-        strict=True,
-    ):
+    built(x=x + 1)  # which must leave nothing behind in the buffers
+    expected = ReferenceEvaluator(model).run(None, {"x": x})
+    for actual, wanted in zip(as_list(built(x=x)), expected, strict=True):
         assert_same(actual, wanted, tolerance=1e-5)
     return built
 
@@ -157,10 +147,9 @@ def test_onnxs_own_node_cases(golden):
     lines = []
     for operator, cases in cases_by_operator().items():
         refusals = Counter(map(refusal, cases))
-        lines += [
-            f"{operator}: {refusals.pop(None, 0)} of {len(cases)}",
-            *(f"  {count}: {why}" for why, count in sorted(refusals.items())),
-        ]
+        passed = refusals.pop(None, 0)
+        lines.append(f"{operator}: {passed} of {len(cases)}")
+        lines += (f"  {count}: {why}" for why, count in sorted(refusals.items()))
     golden("onnx-cases.txt", "\n".join(lines))
 
 
@@ -185,7 +174,8 @@ def test_an_encoder():
 
 def test_tune_check_and_apply(tmp_path, log):
     b = Builder(["n", 8, 6, 6])
-    onnx.save(b.model(b.Softmax(b.Relu(b.layer("x", 8, 16)))), path := tmp_path / "small.onnx")
+    path = tmp_path / "small.onnx"
+    onnx.save(b.model(b.Softmax(b.Relu(b.layer("x", 8, 16)))), path)
     assert "--shape x=1,8,6,6" in tunewright("tune", path, status=2).stderr
     tunewright(
         "tune",
@@ -215,12 +205,12 @@ def test_tune_check_and_apply(tmp_path, log):
 
 
 def test_unsupported_operators_are_all_listed_and_the_rest_is_tuned(tmp_path, log):
-    b = Builder([4, 4])
+    b = Builder([4, 4], opset=18)
     odd = b.Resize(
         b.Atan(b.Tan(b.Tan(b.Exp("x")))), "", np.array([0.5, 0.5], "f"), mode="linear", antialias=1
     )
-    b.opset = 18
-    onnx.save(b.model(b.Relu(odd)), path := tmp_path / "odd.onnx")
+    path = tmp_path / "odd.onnx"
+    onnx.save(b.model(b.Relu(odd)), path)
     with pytest.raises(tw.InputError, match=r"Tan \(2 times\); .*Atan; .*Resize with antialias=1"):
         tw.from_onnx(path)
     result = tunewright("tune", path, "--trials", 1, "--strategy", "random", "--log", log)
@@ -235,7 +225,7 @@ def test_damaged_files(tmp_path):
         in tunewright("tune", path, status=2).stderr
     )
     onnx.save(convolutional(), path, save_as_external_data=True, location="weights.bin")
-    assert tasks_of_model(path)[0]
+    assert tasks_of_model(path) == tasks_of_model(convolutional())
     (tmp_path / "weights.bin").unlink()
     with pytest.raises(tw.InputError, match=r"weights\.bin"):
         tw.from_onnx(path)

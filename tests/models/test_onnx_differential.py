@@ -78,7 +78,7 @@ def assert_agrees(node, expected, generator):
     for fed in {(), tuple(positions), some}:
         channels_last = generator.random() < 0.3
         try:
-            results = node.run(fed, channels_last)
+            results = node.run(fed, channels_last=channels_last)
             for actual, wanted, dtype in zip(results, expected, dtypes, strict=True):
                 assert_close(actual, wanted, dtype)
         except Exception as error:
@@ -138,15 +138,18 @@ def test_a_random_graph_agrees_with_onnx_runtime(seed):
     generator = np.random.default_rng(seed)
     inputs = {"x": generator.standard_normal((2, 3, 4, 5), "f")}
     constants = {"c": generator.standard_normal((2, 3, 4, 5), "f")}
-    values, nodes = constants | inputs, []
+    values = constants | inputs
+    nodes = []
     for number in range(12):
         source = generator.choice(list(values)[-3:])
         operator, others, attributes = random_step(generator, source, values)
         names = [source]
         for other in others:
             if isinstance(other, np.ndarray):
-                constants[f"w{len(constants)}"] = other
-            names.append(other if isinstance(other, str) else list(constants)[-1])
+                names.append(f"w{len(constants)}")
+                constants[names[-1]] = other
+            else:
+                names.append(other)
         output = f"t{number}"
         nodes.append(helper.make_node(operator, names, [output], **attributes))
         so_far = make_model(nodes, inputs, constants, [output], opset=18)

@@ -100,13 +100,22 @@ def test_nearest_pixels_are_onnx_runtimes(coordinates, rounding):
     for extent, size in [(14, 18), (20, 6), (26, 22), (2, 41), (28, 46), (6, 74), (21, 9)]:
         inputs = [np.arange(extent, dtype="f"), None, None, np.array([size])]
         node = OneNode("Resize", 13, inputs, attributes)
-        assert_same(node.run(fed=())[0], run_in_onnx_runtime(*node.model([0]))[0])
+        assert_gives(node, run_in_onnx_runtime(*node.model([0]))[0])
 
 
 @pytest.mark.parametrize(("extent", "scale", "size"), [(10, 0.9, 9), (10, 2.3, 23), (7, 0.7, 4)])
 def test_a_scale_that_float32_rounds_down_loses_no_pixel(extent, scale, size):
     node = OneNode("Resize", 13, [np.ones(extent, "f"), None, np.array([scale], "f")])
     assert_gives(node, np.ones(size, "f"))
+
+
+# Normalisation
+
+
+def test_log_softmax_keeps_the_digits_of_a_result_near_zero():
+    node = OneNode("LogSoftmax", 13, [np.array([30, 0], "f")])
+    for fed in ((0,), ()):
+        assert_same(node.run(fed)[0], np.array([-np.exp(-30), -30], "f"), ulps=4)
 
 
 # float16

@@ -9,6 +9,7 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import tunewright as tw
+from support.onnx_graphs import as_list
 from tunewright.models.onnx.converters import CONVERTERS
 
 # The inputs that decide a shape. The cases feed them at run time, and here they become constants.
@@ -27,29 +28,27 @@ def cases_by_operator():
         cases = collect_testcases(None)
     found = {name: [] for name in sorted(CONVERTERS)}
     for case in cases:
-        if len(case.model.graph.node) == 1 and "_expanded" not in case.name:
-            found.get(case.model.graph.node[0].op_type, []).append(case)
+        first, *others = case.model.graph.node
+        if not others and "_expanded" not in case.name and first.op_type in found:
+            found[first.op_type].append(case)
     return found
 
 
 def refusal(case):
     """Why the case is refused, or None if it passes. A wrong value raises."""
-    model, ((inputs, expected), *_) = copy.deepcopy(case.model), case.data_sets
+    model = copy.deepcopy(case.model)
+    inputs, expected = case.data_sets[0]
     (node,) = model.graph.node
     feeds = dict(zip((info.name for info in model.graph.input), inputs))
-    for name in (
-        node.input[n]
-        for n in STATIC_INPUTS.get(node.op_type, ())
-        if n < len(node.input) and node.input[n]
-    ):
-        model.graph.initializer.append(numpy_helper.from_array(as_array(feeds.pop(name)), name))
+    for position, name in enumerate(node.input):
+        if name and position in STATIC_INPUTS.get(node.op_type, ()):
+            constant = numpy_helper.from_array(as_array(feeds.pop(name)), name)
+            model.graph.initializer.append(constant)
     try:
         results = tw.from_onnx(model)(**{name: as_array(value) for name, value in feeds.items()})
     except tw.InputError as error:
         return str(error).removeprefix("the model cannot be run. It has ")
-    for actual, wanted in zip(
-        results if isinstance(results, tuple) else [results], map(as_array, expected), strict=True
-    ):
+    for actual, wanted in zip(as_list(results), map(as_array, expected), strict=True):
         assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), case.name
         np.testing.assert_allclose(actual, wanted, case.rtol, case.atol, err_msg=case.name)
     return None

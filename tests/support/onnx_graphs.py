@@ -38,9 +38,13 @@ def imported(model, **options):
     return tw.from_onnx(typed, **options)
 
 
-def run_here(model, inputs):
-    results = imported(model)(**inputs)
+def as_list(results):
+    """A model gives one result bare, and several as a tuple."""
     return list(results) if isinstance(results, tuple) else [results]
+
+
+def run_here(model, inputs):
+    return as_list(imported(model)(**inputs))
 
 
 def run_in_onnx_runtime(model, inputs):

@@ -111,7 +111,13 @@ class Draw:
 
 
 def makes(operators):
-    return lambda maker: MAKERS.update(dict.fromkeys(operators.split(), maker))
+    """Registers a function that draws the inputs and attributes of these operators."""
+
+    def register(maker):
+        MAKERS.update(dict.fromkeys(operators.split(), maker))
+        return maker
+
+    return register
 
 
 @makes(
@@ -149,7 +155,7 @@ def _comparison(draw):
 @makes("Div Mod")
 def _division(draw):
     draw.maybe(fmod=1)
-    dividend, divisor = (draw.array(shape) for shape in _broadcasting(draw, 2))
+    dividend, divisor = map(draw.array, _broadcasting(draw, 2))
     divisor[divisor == 0] = 3
     return [dividend, divisor]
 
@@ -280,7 +286,8 @@ def _layer_norm(draw):
     draw.attributes["epsilon"] = draw.pick(0.1, 0.5)
     draw.results = draw.pick(1, 1, 2, 3)
     row = shape[draw.attributes.get("axis", -1) :]
-    scale, bias = (draw.array(draw.pick(row, draw.narrowed(shape))) for _ in range(2))
+    scale = draw.array(draw.pick(row, draw.narrowed(shape)))
+    bias = draw.array(draw.pick(row, draw.narrowed(shape)))
     return [draw.array(shape), scale, draw.pick(None, bias)]
 
 
@@ -326,7 +333,8 @@ def _convolution(draw):
     extents, kernel = _window(draw)
     draw.maybe(group=draw.integer(1, 3), kernel_shape=kernel)
     groups = draw.attributes.get("group", 1)
-    inputs, outputs = draw.pick(1, 2, 5), draw.pick(1, 3, 16)
+    inputs = draw.pick(1, 2, 5)
+    outputs = draw.pick(1, 3, 16)
     weight = [outputs * groups, inputs]
     if draw.schema.name == "ConvTranspose":
         weight = [inputs * groups, outputs]
@@ -348,7 +356,7 @@ def _scales(draw, count, may_shrink):
 @makes("Upsample")
 def _upsample(draw):
     draw.maybe(mode="linear" if draw.dtype.kind == "f" else "nearest")
-    scales = draw.either("scales", [1.0, 1.0, *_scales(draw, 2, False)], np.float32)
+    scales = draw.either("scales", [1.0, 1.0, *_scales(draw, 2, may_shrink=False)], np.float32)
     return [draw.array([1, 2, *draw.integers(2, 1, 20)]), scales]
 
 
@@ -360,14 +368,15 @@ def _resize(draw):
     kept = draw.pick([], [1, 2], [2, 3])
     extents = draw.integers(2 if mode == "cubic" else draw.integer(1, 3), 1, 20)
     x = draw.array(kept + extents)
-    scales = [1] * len(kept) + _scales(draw, len(extents), True)
+    scales = [1] * len(kept) + _scales(draw, len(extents), may_shrink=True)
     if draw.opset < 11:
         return [x, np.array(scales, np.float32)]
     _sampling(draw, mode)
     sizes = kept + draw.integers(len(extents), 1, 30)
     draw.maybe(axes=list(range(len(kept), x.ndim)))
     if "axes" in draw.attributes:
-        scales, sizes = scales[len(kept) :], sizes[len(kept) :]
+        scales = scales[len(kept) :]
+        sizes = sizes[len(kept) :]
     absent = np.empty(0, np.float32) if draw.opset < 13 else None
     if draw.chance():
         if "axes" in draw.attributes:  # ONNX Runtime misses negative ones in an aspect ratio
@@ -453,8 +462,8 @@ def _reshape(draw):
     wanted = draw.pick(wanted, [math.prod(wanted[:2]), *wanted[2:]])
     if wanted and draw.chance():
         wanted[draw.axis(len(wanted))] = -1
-    if wanted[:1] == shape[:1] != []:
-        wanted[0] = 0
+    if shape and wanted[:1] == shape[:1]:
+        wanted[0] = 0  # which copies the extent
     draw.maybe(allowzero=1)
     return [draw.array(shape), draw.either("shape", wanted)]
 
@@ -465,14 +474,17 @@ def _shape(draw):
     return [draw.array(draw.shape())]
 
 
+def _slice_bounds(draw, count):
+    return [draw.pick(-_FAR, _FAR, *draw.integers(4, -10, 10)) for _ in range(count)]
+
+
 @makes("Slice")
 def _slice(draw):
     shape = draw.shape(1)
     axes = draw.pick(None, draw.axes(len(shape)))
     count = len(shape if axes is None else axes)
-    starts, ends = (
-        [draw.pick(-_FAR, _FAR, *draw.integers(4, -10, 10)) for _ in range(count)] for _ in range(2)
-    )
+    starts = _slice_bounds(draw, count)
+    ends = _slice_bounds(draw, count)
     steps = [draw.pick(1, 1, 2, 3, -1, -1, -2, _FAR, -_FAR) for _ in range(count)]
     bounds = {"starts": starts, "ends": ends, "axes": axes}
     if draw.opset >= 10:
