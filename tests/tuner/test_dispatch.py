@@ -33,6 +33,7 @@ def test_the_best_of_several_logs_is_applied(logs):
         assert chosen() == ("tuned", 1)
         assert "1.jsonl" in tw.build(DENSE).explain()
     assert tw.build(DENSE).origin != "tuned"
+    assert "no log has a record of this task" in tw.build(DENSE).explain()
 
 
 def test_blocks_nest(logs, log):
@@ -48,7 +49,8 @@ def test_blocks_nest(logs, log):
 
 
 def test_threads_and_async_tasks_each_have_their_own(logs):
-    seen, barrier = {}, threading.Barrier(2)
+    seen = {}
+    barrier = threading.Barrier(2)
 
     def in_thread(n):
         with tw.apply_best(logs[n]):
@@ -65,8 +67,10 @@ def test_threads_and_async_tasks_each_have_their_own(logs):
         return await asyncio.gather(in_task(1), in_task(4))
 
     threads = [threading.Thread(target=in_thread, args=[n]) for n in logs]
-    for step in (threading.Thread.start, threading.Thread.join):
-        list(map(step, threads))
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
     assert [seen[1], seen[4]] == asyncio.run(both()) == [("tuned", 1), ("tuned", 4)]
 
 
@@ -87,9 +91,9 @@ def test_another_shapes_record_is_adapted(log, monkeypatch):
     monkeypatch.setattr(
         dispatch, "_shipped", lambda: dispatch.AppliedLogs("nothing", Leaderboards())
     )
-    near, far = (
-        f"nn.conv2d_nchw(f32[1,64,{n},{n}], const(f32[64,64,3,3]), padding=1)" for n in (48, 40)
-    )
+    convolution = "nn.conv2d_nchw(f32[1,64,{0},{0}], const(f32[64,64,3,3]), padding=1)"
+    near = convolution.format(48)
+    far = convolution.format(40)
     with tw.apply_best(write(log, record(1e-4, near, knobs={"algorithm": "winograd4"}))):
         kernel = tw.build(far)
         assert (kernel.origin, kernel.config["algorithm"]) == ("nearest", "winograd4")
@@ -143,12 +147,16 @@ def test_a_record_that_an_edited_template_cannot_build_is_passed_over(log, fault
     def task():
         return tw.Task(double, tw.placeholder(4096))
 
-    tw.template(double)(lambda schedule, knobs: knobs.choice("n", [1, 2]) and schedule)
+    def template(second_choice):
+        return lambda s, knobs: s if knobs.choice("n", [1, 2]) == 1 else second_choice(s)
+
+    tw.template(double)(template(lambda schedule: schedule))
     write(log, record(1e-6, task(), knobs={"n": 2}))
-    tw.template(double)(lambda s, knobs: s if knobs.choice("n", [1, 2]) == 1 else fault(s))
+    tw.template(double)(template(fault))
     with tw.apply_best(log):
         kernel = tw.build(task())
-    assert (kernel.config, "passed over" in kernel.explain()) == ({"n": 1}, True)
+    assert kernel.config == {"n": 1}
+    assert "passed over" in kernel.explain()
 
 
 def test_a_missing_log_is_an_error(log):

@@ -99,7 +99,8 @@ def test_refresh_adapts_old_knobs_and_says_what_it_cannot_do(log, tmp_path):
     def twice(x):
         return x * 2
 
-    (module := tmp_path / "own.py").write_text("def twice(x):\n    return x * 3\n")
+    module = tmp_path / "own.py"
+    module.write_text("def twice(x):\n    return x * 3\n")
     elsewhere = msgspec.structs.replace(record(1).target, model="~another")
     write(
         log,

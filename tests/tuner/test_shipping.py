@@ -46,15 +46,15 @@ needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="there is no 
 
 
 def test_a_saved_kernel_loads_without_lowering(tmp_path, monkeypatch):
-    kernel, arrays = tw.build(DENSE), [random_array(shape) for shape in ((64, 96), (80, 96), 80)]
-    kernel.save(path := tmp_path / "dense.kernel")
+    kernel = tw.build(DENSE)
+    arrays = [random_array(shape) for shape in ((64, 96), (80, 96), 80)]
+    path = tmp_path / "dense.kernel"
+    kernel.save(path)
     monkeypatch.delattr("tunewright.compiler.backends.cpu.target.lower")
     loaded = tw.load(path)
-    assert (loaded.origin, loaded.config, loaded.explain()) == (
-        kernel.origin,
-        kernel.config,
-        kernel.explain(),
-    )
+    assert loaded.origin == kernel.origin
+    assert loaded.config == kernel.config
+    assert loaded.explain() == kernel.explain()
     np.testing.assert_array_equal(loaded.bind(*arrays[1:])(arrays[0]), kernel(*arrays))
 
 
@@ -69,8 +69,10 @@ def test_a_version_1_kernel_loads_and_runs():
 
 
 def test_what_cannot_be_loaded_is_refused(tmp_path):
-    tw.build("exp(f32[4])").save(path := tmp_path / "exp.kernel")
-    saved, data = Saved.read(path), path.read_bytes()
+    path = tmp_path / "exp.kernel"
+    tw.build("exp(f32[4])").save(path)
+    saved = Saved.read(path)
+    data = path.read_bytes()
     foreign = msgspec.structs.replace(
         saved.device, isa="neon" if platform.machine() == "x86_64" else "avx2"
     )
@@ -89,22 +91,10 @@ def test_what_cannot_be_loaded_is_refused(tmp_path):
 
 @needs_compiler
 def test_a_c_program_links_several_exports(tmp_path, log):
-    write(
-        log,
-        record(
-            1e-6,
-            DENSE,
-            knobs={
-                "vectorize": "columns",
-                "pack_columns": "whole",
-                "threads": as_target("cpu").threads,
-            },
-        ),
-    )
-    assert (
-        "(tuned)"
-        in tunewright("export", DENSE, "--log", log, "--out", tmp_path, "--name", "layer").stdout
-    )
+    knobs = {"vectorize": "columns", "pack_columns": "whole", "threads": as_target("cpu").threads}
+    write(log, record(1e-6, DENSE, knobs=knobs))
+    exported = tunewright("export", DENSE, "--log", log, "--out", tmp_path, "--name", "layer")
+    assert "(tuned)" in exported.stdout
     tunewright("export", "topk(f32[64,80], k=3)", "--out", tmp_path, "--name", "top")
     (tmp_path / "main.c").write_text(PROGRAM)
     subprocess.run(
@@ -133,24 +123,10 @@ def test_names_stay_text_in_a_header(tmp_path):
     operator.__name__ = "evil */ int main; /* ??/\n#error é\\"
     task = tw.Task(operator, tw.placeholder(4, name="int) {*/"))
     code, header = export(task, as_target("cpu"), {}, tmp_path)
-    subprocess.run(
-        [
-            "cc",
-            "-std=c11",
-            "-Wall",
-            "-Werror",
-            "-shared",
-            "-fPIC",
-            "-xc",
-            header,
-            "-xnone",
-            code,
-            "-o",
-            tmp_path / "a.so",
-        ],
-        check=True,
-    )
-    x, y = np.ones(4, "f"), np.zeros(4, "f")
+    compiler = ["cc", "-std=c11", "-Wall", "-Werror", "-shared", "-fPIC"]
+    subprocess.run([*compiler, "-xc", header, "-xnone", code, "-o", tmp_path / "a.so"], check=True)
+    x = np.ones(4, "f")
+    y = np.zeros(4, "f")
     assert getattr(ctypes.CDLL(tmp_path / "a.so"), code.stem)(x.ctypes, y.ctypes) == 0
     assert y.tolist() == [2] * 4
 
@@ -190,5 +166,6 @@ def test_every_shipped_record_still_compiles_for_its_target():
     winners = Leaderboards.read(shipped_logs()).winners()
     assert winners
     for winner in winners:
-        task, target = winner.current_task(), described_target(winner.target)
+        task = winner.current_task()
+        target = described_target(winner.target)
         assert choose(task, target).provenance.origin == "tuned", winner.workload

@@ -11,10 +11,8 @@ DENSE = "nn.dense(f32[128,768], const(f32[3072,768]))"
 
 
 def test_the_way_a_task_is_written_does_not_matter():
-    x, w = (
-        tw.placeholder((128, 768), np.float32, name="a"),
-        tw.placeholder((3072, 768), "f32", const=True),
-    )
+    x = tw.placeholder((128, 768), np.float32, name="a")
+    w = tw.placeholder((3072, 768), "f32", const=True)
     same = [
         tw.Task(ops.nn.dense, x, w),
         tw.Task(ops.nn.dense, weight=w, data=x),
@@ -22,9 +20,8 @@ def test_the_way_a_task_is_written_does_not_matter():
         tw.Task.parse("nn.dense(weight=const(f32[3072,768]), data=f32[128,768])"),
     ]
     assert {str(task) for task in same} == {DENSE}
-    assert {task.hash for task in (*same, tw.Task(lambda a, b: ops.nn.dense(a, b), x, w))} == {
-        same[0].hash
-    }
+    wrapped = tw.Task(lambda a, b: ops.nn.dense(a, b), x, w)
+    assert {task.hash for task in same} == {wrapped.hash}
     assert tw.Task.parse(DENSE.replace("const(f32[3072,768])", "f32[3072,768]")) != same[0]
 
 
@@ -78,6 +75,10 @@ def test_what_text_cannot_rebuild():
         ("exp(f32[-2])", "negative extent"),
         ("exp(f32[2.5])", "sequence of integers"),
         ("exp(f32[2] + 1)", "cannot have the BinOp"),
+        ("exp(-f32[2])", "cannot have the UnaryOp"),
+        ("exp(const(f32[2])[0])", "cannot have the Subscript"),
+        ("exp(f32[2], **f32[2])", "cannot have the Call"),
+        ("topk(f32[9])[2]", r"topk has no result \[2\]"),
         ("__import__('os').system('true')", "cannot have the Call"),
         ("exp(bf16[2])", "the dtype bf16 is not supported"),
         ("cast(f32[2], 'bfloat16')", "the dtype bfloat16 is not supported"),

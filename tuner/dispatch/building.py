@@ -44,9 +44,8 @@ class AppliedLogs:
         return hashlib.sha256(content).digest()
 
 
-applied: ContextVar[tuple[AppliedLogs, ...]] = ContextVar(
-    "applied", default=()
-)  # the innermost first
+# The innermost first.
+_applied: ContextVar[tuple[AppliedLogs, ...]] = ContextVar("applied", default=())
 
 
 @contextmanager
@@ -56,30 +55,32 @@ def apply_best(*logs: PathLike | list[PathLike], strict: bool = False) -> Iterat
     Outer blocks and then the shipped logs come next. With `strict`, only these logs' exact
     records count, and any other task gets its default.
     """
-    paths = [path for log in logs for path in (log if isinstance(log, list) else [log])]
+    paths: list[PathLike] = []
+    for log in logs:
+        paths += log if isinstance(log, list) else [log]
     if not paths:
         raise ArgumentTypeError("apply_best needs at least one log")
-    layer = AppliedLogs(", ".join(map(str, paths)), Leaderboards.read(paths), strict)
-    token = applied.set((layer, *applied.get()))
+    innermost = AppliedLogs(", ".join(map(str, paths)), Leaderboards.read(paths), is_strict=strict)
+    token = _applied.set((innermost, *_applied.get()))
     try:
         yield
     finally:
-        applied.reset(token)
+        _applied.reset(token)
 
 
 def build(
     task: Task | str | Schedule, target: str | Target = "cpu", config: Config | None = None
 ) -> Kernel:
     """Compile a task, with the config given or the best one known; or a schedule made by hand."""
-    device = as_target(target)
-    device.check_runnable()
+    target = as_target(target)
+    target.check_runnable()
     if isinstance(task, Schedule):
         if config is not None:
             raise ArgumentTypeError("a schedule has no knobs, so it takes no config")
-        return Kernel(device, Signature.of(task.graph), device.compile(task))
+        return Kernel(target, Signature.of(task.graph), target.compile(task))
     task = as_task(task)
-    provenance, binary = choose(task, device, config)
-    return Kernel(device, task.signature, binary, provenance)
+    provenance, binary = choose(task, target, config)
+    return Kernel(target, task.signature, binary, provenance)
 
 
 class Choice(NamedTuple):
@@ -93,12 +94,12 @@ def choose(task: Task, target: Target, config: Config | None = None) -> Choice:
         given = task.space(target).checked(config)
         return _compiled(task, target, Provenance("given", given, "the config was given"))
     default = task.space(target).default
-    layers = _layers()
+    in_force = _logs_in_force()
     notes = []
-    for logs in layers:
-        record = logs.leaderboards.best(task, target.device) or _of_earlier_formula(
-            logs, task, target
-        )
+    for logs in in_force:
+        record = logs.leaderboards.best(task, target.device)
+        if record is None:
+            record = _of_earlier_formula(logs, task, target)
         if record is None:
             continue
         try:
@@ -106,7 +107,7 @@ def choose(task: Task, target: Target, config: Config | None = None) -> Choice:
         except Exception as error:  # a user's template may raise anything for a config
             notes.append(f"the record of {logs.name} is passed over ({error})")
     notes = notes or [f"no log has a record of this task on {target.device}"]
-    if layers[-1].is_strict:
+    if in_force[-1].is_strict:
         notes.append("strict=True adapts nothing")
     else:
         try:
@@ -158,11 +159,11 @@ def _compiled(task: Task, target: Target, provenance: Provenance) -> Choice:
 
 def applied_digests() -> tuple[bytes, ...]:
     """What tells the logs in force from others that could make another build."""
-    return tuple(logs.digest for logs in applied.get())
+    return tuple(logs.digest for logs in _applied.get())
 
 
 def known_winners() -> list[Record]:
-    return [record for logs in _layers() for record in logs.leaderboards.winners()]
+    return [record for logs in _logs_in_force() for record in logs.leaderboards.winners()]
 
 
 def shipped_logs() -> list[Path]:
@@ -174,21 +175,25 @@ def _shipped() -> AppliedLogs:
     return AppliedLogs("the shipped logs", Leaderboards.read(shipped_logs()))
 
 
-def _layers() -> list[AppliedLogs]:
-    layers = []
-    for logs in applied.get():
-        layers.append(logs)
+def _logs_in_force() -> list[AppliedLogs]:
+    """From the innermost out to the shipped ones, or to the first that are strict."""
+    in_force = []
+    for logs in _applied.get():
+        in_force.append(logs)
         if logs.is_strict:
-            return layers
-    return [*layers, _shipped()]
+            return in_force
+    return [*in_force, _shipped()]
 
 
 def _of_earlier_formula(logs: AppliedLogs, task: Task, target: Target) -> Record | None:
     """The latest winner of a user's operator of this name, before it was edited."""
     if "<lambda>" in str(task):  # they all have one name, so their text says nothing
         return None
-    winners = logs.leaderboards.winners()
-    alike = (r for r in winners if r.workload == str(task) and r.target == target.device)
+    alike = (
+        record
+        for record in logs.leaderboards.winners()
+        if record.workload == str(task) and record.target == target.device
+    )
     return max(alike, key=lambda record: record.date, default=None)
 
 

@@ -44,6 +44,7 @@ _CONTAINERS = (tuple, list, dict, set, frozenset)
 _TRANSPARENT = frozenset(
     {*_SCALARS, *_CONTAINERS, object, SimpleNamespace, collections.OrderedDict}
 )
+_NamedTupleField = type(vars(NamedTuple("Example", [("field", int)]))["field"])
 # Objects that only pass calls on, with the attributes that say where to.
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     MethodType: ("__func__", "__self__"),
@@ -53,7 +54,7 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     enum.property: ("fget",),
     functools.partial: ("func", "args", "keywords"),
     slice: ("start", "stop", "step"),
-    type(vars(NamedTuple("Pair", [("first", int)]))["first"]): (),  # a named tuple's field
+    _NamedTupleField: (),
 }
 # What Python and its standard library keep on a class for their own use.
 _BOOKKEEPING = frozenset({
@@ -130,7 +131,10 @@ class _Walk:
     def _guard_contents(self, contents: Collection[object]) -> None:
         """Of a container, or of a live view of one."""
         before = tuple(contents)
-        self._guards.append((functools.partial(_are_identical, contents, before), True))
+        self._guard_truth(functools.partial(_are_identical, contents, before))
+
+    def _guard_truth(self, condition: Callable[[], bool]) -> None:
+        self._guards.append((condition, True))
 
     def _visit(self, value: Any) -> None:
         kind = type(value)
@@ -208,7 +212,7 @@ class _Walk:
     def _visit_module(self, module: ModuleType) -> None:
         members = vars(module)
         size = len(members)
-        self._guards.append((lambda: len(members) == size, True))
+        self._guard_truth(lambda: len(members) == size)
         self._modules.append((module, set()))
         # Ours and NumPy's only import a member, which then shows in the size.
         if "__getattr__" in members and not is_own(module) and module is not np:
@@ -253,7 +257,7 @@ class _Walk:
         if array.nbytes > _MOST_ARRAY_BYTES or array.dtype.hasobject:
             raise _Opaque
         before = (array.shape, array.dtype, array.tobytes())
-        self._guards.append((lambda: (array.shape, array.dtype, array.tobytes()) == before, True))
+        self._guard_truth(lambda: (array.shape, array.dtype, array.tobytes()) == before)
 
     def _follow_names(self) -> None:
         reflects = not self._names.isdisjoint(_REFLECTION)

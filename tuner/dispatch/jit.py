@@ -29,12 +29,12 @@ _COMPARED_BY_VALUE = frozenset({type(None), bool, int, str, bytes})
 _COMPARED_BY_TEXT = (float, complex, range)  # 0.0 equals -0.0, and NaN does not equal itself
 
 
-class _Arrays(type):
+class _ByDLPack(type):
     def __instancecheck__(cls, value: object) -> bool:
         return hasattr(value, "__dlpack__") and not isinstance(value, type | np.generic)
 
 
-class _AnyArray(metaclass=_Arrays):
+class _AnyArray(metaclass=_ByDLPack):
     """NumPy's, PyTorch's, CuPy's."""
 
 
@@ -83,7 +83,7 @@ class Jitted:
         if trace is None or not trace.guards.hold():
             if trace is None or trace.guards.are_complete:
                 guards = Guards([self._function, *objects])
-            else:
+            else:  # what could not be watched before is not walked again on every call
                 guards = trace.guards
             task, order = _traced(self._function, arguments, keywords)
             trace = _Trace(self._kernel_for(task), order, guards, objects)

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-Kind: TypeAlias = type | tuple[type, ...]
+Classes: TypeAlias = type | tuple[type, ...]  # as `isinstance` takes them
 
 
 def items_of(value: Any) -> dict[Any, Any]:
@@ -30,7 +30,7 @@ def is_structure(value: Any) -> bool:
     return isinstance(value, list | tuple | dict | slice) or dataclasses.is_dataclass(type(value))
 
 
-def instances(value: Any, kind: Kind, enclosing: tuple[int, ...] = ()) -> Iterator[Any]:
+def instances(value: Any, kind: Classes, enclosing: tuple[int, ...] = ()) -> Iterator[Any]:
     """Each instance of a kind, however deep, in the order in which `substituted` meets them."""
     if isinstance(value, kind):
         yield value
@@ -40,7 +40,7 @@ def instances(value: Any, kind: Kind, enclosing: tuple[int, ...] = ()) -> Iterat
 
 
 def substituted(
-    value: Any, kind: Kind, change: Callable[[Any], Any], enclosing: tuple[int, ...] = ()
+    value: Any, kind: Classes, change: Callable[[Any], Any], enclosing: tuple[int, ...] = ()
 ) -> Any:
     """The value with each instance of a kind changed. Only structures that hold one are copied."""
     if isinstance(value, kind):

@@ -28,6 +28,9 @@ from tunewright.ops.templates.plan import (
 from tunewright.tuner.tasks.pickling import ByValue
 from tunewright.tuner.tasks.workload import Call, parse
 
+# What an operator raises for arguments that it did not expect.
+_ARGUMENT_ERRORS = (ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError)
+
 
 class Task:
     """`Task(function, *arguments)`. Tensors are its inputs, and other arguments are fixed.
@@ -51,14 +54,7 @@ class Task:
             task._trace(call)
         except InputError:
             raise
-        except (
-            ArithmeticError,
-            AttributeError,
-            LookupError,
-            NameError,
-            TypeError,
-            ValueError,
-        ) as error:
+        except _ARGUMENT_ERRORS as error:
             raise InputError(f"{call.name} failed on these arguments: {error!r}") from error
         return task
 
@@ -73,12 +69,13 @@ class Task:
                     check_reads(definition)
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"the graph of {workload} is damaged: {error!r}") from None
-        task._adopt(graph, workload, None)
+        task._adopt(graph, workload, operator=None)
         return task
 
     @cached_property
     def document(self) -> canonical.Document:
-        return canonical.encode(self.graph, with_statements=False)[0]
+        document, _names = canonical.encode(self.graph, with_statements=False)
+        return document
 
     @cached_property
     def hash(self) -> str:
@@ -92,10 +89,8 @@ class Task:
     def is_rebuilt_by_text(self) -> bool:
         """Whether any process could parse `str(task)` back into this task."""
         try:
-            call = parse(self._workload)
-            return (
-                all(name in LIBRARY for name in call.names()) and Task.parse(self._workload) == self
-            )
+            is_all_library = all(name in LIBRARY for name in parse(self._workload).names())
+            return is_all_library and Task.parse(self._workload) == self
         except InputError:
             return False
 
@@ -111,11 +106,14 @@ class Task:
 
     def plan(self, target: str | Target = "cpu") -> Plan:
         target = as_target(target)
-        own = self._templates().get(target.family)
-        if (target, own) not in self._plans:
-            plan = UserPlan(self.graph, target, own) if own else StructuralPlan(self.graph, target)
-            self._plans[target, own] = plan
-        return self._plans[target, own]
+        template = self._templates().get(target.family)
+        key = target, template
+        if key not in self._plans:
+            if template:
+                self._plans[key] = UserPlan(self.graph, target, template)
+            else:
+                self._plans[key] = StructuralPlan(self.graph, target)
+        return self._plans[key]
 
     def __str__(self) -> str:
         return self._workload
@@ -159,7 +157,8 @@ class Task:
                 names.setdefault(buffer, name)
         outputs = list(_outputs(call.name, call.result()))
         graph = trace([Tensor(buffer) for buffer in names], outputs, list(names.values()))
-        self._adopt(graph, str(call), call.function if len(list(call.names())) == 1 else None)
+        is_nested = len(list(call.names())) > 1  # then no one operator's template fits it
+        self._adopt(graph, str(call), operator=None if is_nested else call.function)
 
     def _adopt(self, graph: Graph, workload: str, operator: Operator | None) -> None:
         note_new_graph()

@@ -5,7 +5,7 @@ import inspect
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ from tunewright.tuner.tasks.structures import instances, substituted as substitu
 MAX_LENGTH = 100_000
 MAX_NESTING = 100
 
+_LONGEST_QUOTE = 200  # of a workload, in a message
+_NAMED_NUMBERS = {"inf": math.inf, "nan": math.nan}
 _DTYPE_NAMES = [*BY_SHORT_NAME, *(dtype.name for dtype in BY_SHORT_NAME.values())]
 _NO_AXES = re.compile(r"(?<=\w)\s*\[\s*\]")  # Python cannot parse `f32[]`
 _PATH = re.compile(r"/|\.[A-Za-z]")  # a folder or a suffix
@@ -40,12 +42,10 @@ class Call:
         cls, name: str, function: Operator, arguments: tuple[Any, ...], keywords: Mapping[str, Any]
     ) -> "Call":
         signature = inspect.signature(function)
-        if not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
-            unknown = [keyword for keyword in keywords if keyword not in signature.parameters]
-            if unknown:
-                raise ArgumentTypeError(
-                    f"{name}: {unknown_name('argument', unknown[0], signature.parameters)}"
-                )
+        parameters = signature.parameters
+        unknown = [keyword for keyword in keywords if keyword not in parameters]
+        if unknown and not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            raise ArgumentTypeError(f"{name}: {unknown_name('argument', unknown[0], parameters)}")
         try:
             return cls(name, function, signature.bind(*arguments, **keywords))
         except TypeError as error:
@@ -68,30 +68,34 @@ class Call:
             result = self.function(*arguments, **keywords)
         except InputError as error:
             raise type(error)(f"{self.name}: {error}") from None
-        if self.item is not None and not (
-            isinstance(result, list | tuple) and self.item < len(result)
-        ):
+        if self.item is None:
+            return result
+        if not isinstance(result, list | tuple) or self.item >= len(result):
             raise InputError(f"{self.name} has no result [{self.item}]")
-        return result if self.item is None else result[self.item]
+        return result[self.item]
 
     def __str__(self) -> str:
-        parts: list[str] = []
-        is_in_order = True
+        subscript = "" if self.item is None else f"[{self.item}]"
+        return f"{self.name}({', '.join(self._argument_texts())}){subscript}"
+
+    def _argument_texts(self) -> Iterator[str]:
+        """The same however the call was written: defaults are left out, and options are named."""
+        given = self.bound.arguments
+        is_positional = True
         for name, parameter in self.bound.signature.parameters.items():
-            value = self.bound.arguments.get(name, parameter.default)
+            value = given.get(name, parameter.default)
+            is_optional = parameter.default is not parameter.empty
             if parameter.kind is parameter.VAR_POSITIONAL:
-                parts += map(_text, self.bound.arguments.get(name, ()))
+                yield from map(_text, given.get(name, ()))
             elif parameter.kind is parameter.VAR_KEYWORD:
-                parts += (f"{k}={_text(v)}" for k, v in self.bound.arguments.get(name, {}).items())
-            elif parameter.default is not parameter.empty and _text(value) == _text(
-                parameter.default
-            ):
-                is_in_order = False
+                yield from (f"{key}={_text(each)}" for key, each in given.get(name, {}).items())
+            elif is_optional and _text(value) == _text(parameter.default):
+                is_positional = False
             else:
-                is_plain = parameter.default is parameter.empty or any(_tensors(name, value))
-                is_in_order &= is_plain and parameter.kind is not parameter.KEYWORD_ONLY
-                parts.append(_text(value) if is_in_order else f"{name}={_text(value)}")
-        return f"{self.name}({', '.join(parts)}){'' if self.item is None else f'[{self.item}]'}"
+                is_option = is_optional and not any(_tensors(name, value))
+                if is_option or parameter.kind is parameter.KEYWORD_ONLY:
+                    is_positional = False
+                yield _text(value) if is_positional else f"{name}={_text(value)}"
 
 
 def parse(text: str) -> Call:
@@ -103,7 +107,8 @@ def parse(text: str) -> Call:
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else "it is nested too deeply"
         raise InputError(f"cannot read the workload {_shortened(text)!r}: {reason}") from None
-    call = None if _dotted(tree.body, 0) else _read(tree.body, 0)
+    is_bare_name = bool(_dotted(tree.body, depth=0))
+    call = None if is_bare_name else _read(tree.body, depth=0)
     if not isinstance(call, Call):
         raise InputError(f"a workload is a call such as 'exp(f32[1024])', not {_shortened(text)!r}")
     return call
@@ -122,7 +127,10 @@ def read_suite(path: Path) -> Iterator[tuple[int, str]]:
 
 def _tensors(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
     for item in instances(value, (Tensor, Call)):
-        yield from item.tensors() if isinstance(item, Call) else [(name, item)]
+        if isinstance(item, Call):
+            yield from item.tensors()
+        else:
+            yield name, item
 
 
 def _check_not_a_path(text: str) -> None:
@@ -162,30 +170,51 @@ def _read(node: ast.expr, depth: int) -> Any:
     match node:
         case ast.Constant(value=None | bool() | int() | float() | str() as value):
             return value
-        case ast.UnaryOp(op=ast.USub() | ast.UAdd()) if type(
-            number := _read(node.operand, depth + 1)
-        ) in (int, float):
-            return -number if isinstance(node.op, ast.USub) else number
-        case ast.Name(id="inf" | "nan"):
-            return math.inf if node.id == "inf" else math.nan
-        case ast.Name():
-            return as_dtype(node.id).name
+        case ast.UnaryOp(op=ast.USub() | ast.UAdd()):
+            return _read_signed(node, depth)
+        case ast.Name(id=name):
+            return _NAMED_NUMBERS[name] if name in _NAMED_NUMBERS else as_dtype(name).name
         case ast.List() | ast.Tuple():
             return tuple(_read(item, depth + 1) for item in node.elts)
-        case ast.Subscript(value=ast.Name(id=dtype)):
-            return placeholder(_read(node.slice, depth + 1), dtype)
-        case ast.Subscript(value=ast.Call(), slice=ast.Constant(value=int(item))):
-            if isinstance(call := _read(node.value, depth + 1), Call):
-                return Call(call.name, call.function, call.bound, item)
-        case ast.Call() if (name := _dotted(node.func, depth)) and all(
-            k.arg for k in node.keywords
-        ):
-            arguments = tuple(_read(argument, depth + 1) for argument in node.args)
-            return _called(
-                name, arguments, {str(k.arg): _read(k.value, depth + 1) for k in node.keywords}
-            )
-    raise InputError(
-        f"a workload holds only calls, tensor types and literals, and cannot have the "
+        case ast.Subscript():
+            return _read_subscript(node, depth)
+        case ast.Call():
+            return _read_call(node, depth)
+    raise _syntax_error(node)
+
+
+def _read_signed(node: ast.UnaryOp, depth: int) -> Any:
+    number = _read(node.operand, depth + 1)
+    if type(number) not in (int, float):
+        raise _syntax_error(node)
+    return -number if isinstance(node.op, ast.USub) else number
+
+
+def _read_subscript(node: ast.Subscript, depth: int) -> Tensor | Call:
+    """A tensor type, or one of a call's results."""
+    match node.value, node.slice:
+        case ast.Name(id=dtype), shape:
+            return placeholder(_read(shape, depth + 1), dtype)
+        case ast.Call(), ast.Constant(value=int(item)):
+            call = _read(node.value, depth + 1)
+            if isinstance(call, Call):
+                return replace(call, item=item)
+    raise _syntax_error(node)
+
+
+def _read_call(node: ast.Call, depth: int) -> Any:
+    name = _dotted(node.func, depth)
+    has_double_star = any(keyword.arg is None for keyword in node.keywords)
+    if not name or has_double_star:
+        raise _syntax_error(node)
+    arguments = tuple(_read(argument, depth + 1) for argument in node.args)
+    keywords = {str(keyword.arg): _read(keyword.value, depth + 1) for keyword in node.keywords}
+    return _called(name, arguments, keywords)
+
+
+def _syntax_error(node: ast.expr) -> InputError:
+    return InputError(
+        "a workload holds only calls, tensor types and literals, and cannot have the "
         f"{type(node).__name__} at column {node.col_offset + 1}"
     )
 
@@ -203,10 +232,12 @@ def _called(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> 
 
 
 def _dotted(node: ast.expr, depth: int) -> str:
+    """A name such as `nn.dense`, or nothing if the node is no name."""
     if isinstance(node, ast.Attribute) and depth < MAX_NESTING:
-        return (owner := _dotted(node.value, depth + 1)) and f"{owner}.{node.attr}"
+        owner = _dotted(node.value, depth + 1)
+        return f"{owner}.{node.attr}" if owner else ""
     return node.id if isinstance(node, ast.Name) else ""
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= 200 else f"{text[:200]}..."
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
