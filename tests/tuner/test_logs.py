@@ -86,6 +86,15 @@ def test_a_damaged_line_is_reported_and_the_rest_loads(clean, line, problem):
         assert len(list(read_log(clean))) == 3
 
 
+def test_much_damage_is_counted_and_not_listed(clean):
+    first, *rest = clean.read_text().splitlines()
+    clean.write_text("\n".join([first, *["noise"] * 99, *rest]))
+    with pytest.warns(tw.LogWarning) as caught:
+        assert len(list(read_log(clean))) == 3
+    assert len(caught) == 21
+    assert "79 more damaged lines are skipped" in str(caught[-1].message)
+
+
 @pytest.mark.parametrize("kept", [5, 90, -40])
 def test_a_torn_last_line_spoils_neither_reading_nor_the_next_append(clean, kept):
     clean.write_bytes(clean.read_bytes()[:kept])
@@ -121,24 +130,25 @@ def test_another_kind_of_file_is_refused_by_name_and_left_alone(log, content, me
 
 
 def test_the_latest_final_round_decides():
-    lucky, old = record(1e-9, knobs={"unroll": 1}, minute=9), record(1e-7, phase="final", minute=1)
-    winner, loser = (
-        record(t, knobs={"unroll": n}, phase="final", minute=2) for t, n in ((2e-6, 4), (3e-6, 1))
-    )
+    lucky = record(1e-9, knobs={"unroll": 1}, minute=9)
+    old = record(1e-7, phase="final", minute=1)
+    winner = record(2e-6, knobs={"unroll": 4}, phase="final", minute=2)
+    loser = record(3e-6, knobs={"unroll": 1}, phase="final", minute=2)
     assert best(lucky, old, winner, loser) is winner
     assert best(lucky, record(1e-6)) is lucky
 
 
 def test_a_config_that_was_ever_wrong_never_wins():
     default = record(2e-6)
-    assert (
-        best(
-            default,
-            record(1e-6, knobs={"unroll": 1}),
-            record(None, knobs={"unroll": 1}, status="wrong"),
-        )
-        is default
-    )
+    faster = record(1e-6, knobs={"unroll": 1})
+    found_wrong = record(None, knobs={"unroll": 1}, status="wrong")
+    assert best(default, faster) is faster
+    assert best(default, faster, found_wrong) is default
+
+
+def test_a_tie_goes_to_the_default():
+    default = record(1e-6)
+    assert best(record(1e-6, knobs={"unroll": 1}), default) is default
 
 
 @pytest.mark.parametrize("seconds", ["0", "-1", "NaN", "null", "-Infinity"])
@@ -162,18 +172,8 @@ def test_a_full_disk_leaves_a_readable_log(log):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
 
-    result = tunewright(
-        "tune",
-        DENSE,
-        "--trials",
-        50,
-        "--strategy",
-        "random",
-        "--log",
-        log,
-        status=1,
-        preexec_fn=limit,
-        env={"PYTHONDONTWRITEBYTECODE": "1"},
-    )
+    command = ["tune", DENSE, "--trials", 50, "--strategy", "random", "--log", log]
+    result = tunewright(*command, status=1, preexec_fn=limit, env={"PYTHONDONTWRITEBYTECODE": "1"})
     assert f"cannot write to the log {log}" in result.stderr
     assert 2 < len(list(read_log(log))) < 50
+    assert log.read_bytes().endswith(b"}\n")

@@ -4,8 +4,9 @@ import bisect
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from operator import itemgetter
-from typing import Self, TypeAlias
+from datetime import datetime
+from operator import attrgetter
+from typing import NamedTuple, Self
 
 from tunewright.compiler.backends.device import Device
 from tunewright.tuner.logs.files import PathLike, read_log
@@ -13,47 +14,68 @@ from tunewright.tuner.logs.record import Record, config_key
 from tunewright.tuner.tasks.task import Task
 
 _TRIALS_KEPT = 16
-_Rank: TypeAlias = tuple[float, bool, str]
+
+
+class _Rank(NamedTuple):
+    """The least is the best. A tie goes to the default, and never to the order of the records."""
+
+    time: float
+    is_not_default: bool
+    config_key: str
+
+
+class _Ranked(NamedTuple):
+    rank: _Rank
+    record: Record
 
 
 class Leaderboard:
     """What matters of one task's records on one device. Their order in the files does not."""
 
     def __init__(self, first: Record) -> None:
-        self.sample = first
+        self.first = first  # any record would do: it says which task and device this is
         self.hashes: set[str] = set()  # of the graphs that its records were made with
         self.trials = 0
-        self._final: list[Record] = []
-        self._fastest: dict[str, list[tuple[_Rank, Record]]] = {"warm": [], "cold": []}
-        self._defaults: dict[str, Record] = {}
-        self._wrong: dict[str, Record] = {}
+        self._latest_round: list[Record] = []
+        self._fastest: dict[str, list[_Ranked]] = {"warm": [], "cold": []}
+        self._defaults: dict[str, Record] = {}  # the fastest, by the state of the cache
+        self._wrong: dict[str, Record] = {}  # by config
 
     def add(self, record: Record) -> None:
-        self.trials += record.phase != "final"
         self.hashes.add(record.task)
         if record.status == "wrong":
             self._wrong[config_key(record.config)] = record
-        if (time := record.time) == math.inf:
-            return
         if record.phase == "final":
-            if not self._final or _round(record) > _round(self._final[0]):
-                self._final = [record]
-            elif _round(record) == _round(self._final[0]):
-                self._final.append(record)
+            self._add_finalist(record)
+            return
+        self.trials += 1
+        time = record.time
+        if time == math.inf:
             return
         if record.is_default:
-            self._defaults[record.cache] = min(
-                self._defaults.get(record.cache, record), record, key=_rank
-            )
+            earlier = self._defaults.get(record.cache, record)
+            self._defaults[record.cache] = min(earlier, record, key=_rank)
         fastest = self._fastest[record.cache]
-        if len(fastest) < _TRIALS_KEPT or time <= fastest[-1][0][0]:
-            bisect.insort(fastest, (_rank(record), record), key=itemgetter(0))
+        if len(fastest) < _TRIALS_KEPT or time <= fastest[-1].rank.time:
+            bisect.insort(fastest, _Ranked(_rank(record), record), key=attrgetter("rank"))
             del fastest[_TRIALS_KEPT:]
+
+    def _add_finalist(self, record: Record) -> None:
+        if record.time == math.inf:
+            return
+        if not self._latest_round or _round_of(record) > _round_of(self._latest_round[0]):
+            self._latest_round = [record]
+        elif _round_of(record) == _round_of(self._latest_round[0]):
+            self._latest_round.append(record)
 
     @property
     def best(self) -> Record | None:
-        """The winner of the latest final round, or else the fastest trial. None was ever wrong."""
-        return next((r for r in self._contenders if config_key(r.config) not in self._wrong), None)
+        """The winner of the latest final round, or else the fastest trial.
+
+        A config that was ever wrong cannot win.
+        """
+        sound = (each for each in self._contenders if config_key(each.config) not in self._wrong)
+        return next(sound, None)
 
     @property
     def deciding(self) -> Iterator[Record]:
@@ -62,16 +84,17 @@ class Leaderboard:
 
     @property
     def _contenders(self) -> Iterator[Record]:
-        trials = (record for ranked in self._fastest.values() for _, record in ranked)
-        return itertools.chain(sorted(self._final, key=_rank), trials)
+        trials = (ranked.record for fastest in self._fastest.values() for ranked in fastest)
+        return itertools.chain(sorted(self._latest_round, key=_rank), trials)
 
     @property
     def default(self) -> Record | None:
         """The default config, as it was timed beside the best."""
-        if (best := self.best) is None:
+        best = self.best
+        if best is None:
             return None
         if best.phase == "final":
-            return next((record for record in self._final if record.is_default), None)
+            return next((record for record in self._latest_round if record.is_default), None)
         return self._defaults.get(best.cache)
 
     @property
@@ -80,6 +103,8 @@ class Leaderboard:
 
 
 class Leaderboards:
+    """One for each task on each device."""
+
     def __init__(self, records: Iterable[Record] = ()) -> None:
         self._table: dict[tuple[str, object], Leaderboard] = {}
         for record in records:
@@ -101,36 +126,37 @@ class Leaderboards:
         own = [
             leaderboard
             for leaderboard in self._table.values()
-            if leaderboard.sample.target == device
-            and (task.hash in leaderboard.hashes or leaderboard.sample.is_of(task))
+            if leaderboard.first.target == device
+            and (task.hash in leaderboard.hashes or leaderboard.first.is_of(task))
         ]
         if not own:
             return None
-        together = Leaderboard(own[0].sample)
+        together = Leaderboard(own[0].first)
         for leaderboard in own:
             for record in leaderboard.deciding:
                 together.add(record)
         return together.best
 
     def winners(self) -> list[Record]:
-        return [best for leaderboard in self if (best := leaderboard.best)]
+        bests = (leaderboard.best for leaderboard in self)
+        return [best for best in bests if best]
 
     def __iter__(self) -> Iterator[Leaderboard]:
-        """By device, and then by workload."""
-        return iter(
-            sorted(
-                self._table.values(),
-                key=lambda s: (str(s.sample.target), s.sample.workload, s.sample.key),
-            )
-        )
+        return iter(sorted(self._table.values(), key=_by_device_and_workload))
 
     def __len__(self) -> int:
         return len(self._table)
 
 
-def _round(record: Record) -> tuple[object, str]:
+def _by_device_and_workload(leaderboard: Leaderboard) -> tuple[str, str, str]:
+    record = leaderboard.first
+    return str(record.target), record.workload, record.key
+
+
+def _round_of(record: Record) -> tuple[datetime, str]:
+    """Equal for the records of one final round, and greater for a later one."""
     return record.date, record.run
 
 
 def _rank(record: Record) -> _Rank:
-    return record.time, not record.is_default, config_key(record.config)
+    return _Rank(record.time, not record.is_default, config_key(record.config))

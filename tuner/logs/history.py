@@ -1,54 +1,18 @@
-"""One task's trials on one device: those of earlier runs, and the new ones as they are logged."""
+"""One task's records on one device: those of earlier runs, and the new ones as they are logged."""
 
 import math
-import uuid
-from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from tunewright.compiler.backends.target import Target
 from tunewright.ops.templates.knobs import Config, agrees
-from tunewright.tuner.logs import files
-from tunewright.tuner.logs.best import Leaderboards
-from tunewright.tuner.logs.record import VERSION, Record, config_key
+from tunewright.tuner.logs.record import VERSION, Phase, Record, config_key, latest_of_each_config
+from tunewright.tuner.logs.tuning_log import TuningLog
 from tunewright.tuner.measuring.messages import Outcome, Round
 from tunewright.tuner.tasks.task import Task
-
-_MOST_TRIALS_OF_OTHERS = 20_000
-
-
-class TuningLog:
-    """What a log held when a run began, for the tasks of that run."""
-
-    def __init__(self, path: files.PathLike, tasks: Iterable[Task], target: Target) -> None:
-        self.path = Path(path)
-        self.run = uuid.uuid4().hex[:12]
-        self.leaderboards = Leaderboards()
-        self.trials: dict[Task, list[Record]] = {task: [] for task in tasks}
-        self.others: deque[Record] = deque(maxlen=_MOST_TRIALS_OF_OTHERS)
-        self._owners: dict[tuple[str, str], Task | None] = {}
-        device = target.device
-        for record in files.read_log(path) if self.path.exists() else ():
-            self.leaderboards.add(record)
-            if record.target == device:
-                self._file(record)
-
-    def add(self, records: Sequence[Record]) -> None:
-        files.append(self.path, records)
-        for record in records:
-            self.leaderboards.add(record)
-            self._file(record)
-
-    def _file(self, record: Record) -> None:
-        kind = record.workload, record.task
-        if kind not in self._owners:
-            self._owners[kind] = next((task for task in self.trials if record.is_of(task)), None)
-        owner = self._owners[kind]
-        (self.others if owner is None else self.trials[owner]).append(record)
 
 
 class TaskHistory:
@@ -61,14 +25,14 @@ class TaskHistory:
         self.cache = cache
         self.space = task.space(target)
         self.default = self.space.default
-        earlier = (self._completed(r) for r in tuning_log.trials[task] if r.cache == cache)
-        self.records = [record for record in earlier if record]
+        earlier = (record for record in tuning_log.records[task] if record.cache == cache)
+        self.records = [record for record in map(self._completed, earlier) if record]
 
     @property
     def winner(self) -> Record | None:
         """The record that a build would use."""
-        best = self.tuning_log.leaderboards.best(self.task, self.target.device)
-        return best and self._completed(best)
+        best = self._best_in_log()
+        return self._completed(best) if best else None
 
     def winner_within(self, fixed: Config) -> Record | None:
         """The best record that keeps to these locked knobs. A later final round comes first."""
@@ -76,28 +40,37 @@ class TaskHistory:
         if winner is None or agrees(winner.config, fixed):
             return winner
         allowed = self.fastest(fixed)
-        latest = max((r.date for r in allowed if r.phase == "final"), default=None)
-        return next((r for r in allowed if latest in (None, r.date)), None)
+        if final_dates := [record.date for record in allowed if record.phase == "final"]:
+            latest = max(final_dates)
+            allowed = [record for record in allowed if record.date == latest]
+        return allowed[0] if allowed else None
+
+    def fastest_within(self, fixed: Config) -> Record | None:
+        """By time alone, for while there has been no final round to decide."""
+        return next(iter(self.fastest(fixed)), None)
 
     def fastest(self, fixed: Config | None = None) -> list[Record]:
         """One for each sound config that keeps to the locked knobs: its latest."""
         allowed = (record for record in self.records if agrees(record.config, fixed or {}))
-        latest = {config_key(record.config): record for record in allowed}
         wrong = {config_key(record.config) for record in self.records if record.status == "wrong"}
         sound = (
-            record for key, record in latest.items() if key not in wrong and record.time < math.inf
+            record
+            for record in latest_of_each_config(allowed)
+            if record.time < math.inf and config_key(record.config) not in wrong
         )
         return sorted(sound, key=lambda record: record.time)
 
     def log_trial(
         self, config: Config, outcome: Outcome, phase: Literal["search", "manual"]
     ) -> Record:
-        return self._log([self._record(config, outcome, phase, datetime.now(UTC))])[0]
+        record = self._record(config, outcome, phase, datetime.now(UTC))
+        self._log([record])
+        return record
 
     def log_round(self, configs: Sequence[Config], result: Round) -> list[Record]:
         # The latest round decides, even if another machine's clock ran ahead of this one.
         date = datetime.now(UTC)
-        if earlier := self.tuning_log.leaderboards.best(self.task, self.target.device):
+        if earlier := self._best_in_log():
             date = max(date, earlier.date + timedelta(microseconds=1))
         records = [
             self._record(config, outcome, "final", date)
@@ -105,24 +78,22 @@ class TaskHistory:
         ]
         for record in records:
             record.calibration = {name: _rounded(time) for name, time in result.calibration.items()}
-        return self._log(records)
+        self._log(records)
+        return records
+
+    def _best_in_log(self) -> Record | None:
+        return self.tuning_log.leaderboards.best(self.task, self.target.device)
 
     def _completed(self, record: Record) -> Record | None:
+        """With defaults for the knobs that are newer than it; None if it is no longer legal."""
         config = self.space.completed(record.config)
         return None if config is None else msgspec.structs.replace(record, config=config)
 
-    def _log(self, records: list[Record]) -> list[Record]:
+    def _log(self, records: list[Record]) -> None:
         self.tuning_log.add(records)
         self.records += records
-        return records
 
-    def _record(
-        self,
-        config: Config,
-        outcome: Outcome,
-        phase: Literal["search", "manual", "final"],
-        date: datetime,
-    ) -> Record:
+    def _record(self, config: Config, outcome: Outcome, phase: Phase, date: datetime) -> Record:
         task = self.task
         return Record(
             version=VERSION,
@@ -131,11 +102,11 @@ class TaskHistory:
             target=self.target.device,
             config=dict(config),
             status=outcome.status,
-            seconds=outcome.seconds and _rounded(outcome.seconds),
+            seconds=None if outcome.seconds is None else _rounded(outcome.seconds),
             code=outcome.code,
-            spread=outcome.spread and round(outcome.spread, 4),
-            pace=outcome.pace and round(outcome.pace, 3),
-            run=self.tuning_log.run,
+            spread=None if outcome.spread is None else round(outcome.spread, ndigits=4),
+            pace=None if outcome.pace is None else round(outcome.pace, ndigits=3),
+            run=self.tuning_log.run_id,
             phase=phase,
             date=date,
             cache="cold" if self.cache == "cold" else "warm",

@@ -2,8 +2,9 @@
 
 import math
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 
@@ -14,6 +15,8 @@ from tunewright.ops.templates.knobs import Config
 from tunewright.tuner.tasks.task import Task
 
 VERSION = 1
+
+Phase: TypeAlias = Literal["search", "manual", "final"]
 
 _CALLED = re.compile(r"([\w.]+)\(")
 _sorting_encoder = msgspec.json.Encoder(order="sorted")
@@ -31,7 +34,7 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     spread: float | None = None
     pace: float | None = None
     run: str
-    phase: Literal["search", "manual", "final"]
+    phase: Phase
     date: datetime
     cache: Literal["warm", "cold"] = "warm"
     is_default: bool = False
@@ -46,9 +49,9 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     @property
     def time(self) -> float:
         """Infinite unless the trial is one that can win."""
-        return (
-            self.seconds if self.status == "ok" and self.seconds and self.seconds > 0 else math.inf
-        )
+        if self.status == "ok" and self.seconds and self.seconds > 0:
+            return self.seconds
+        return math.inf
 
     @property
     def steady_time(self) -> float:
@@ -102,5 +105,13 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
         return task
 
 
+DECODER = msgspec.json.Decoder(Record, strict=False)  # some tools rewrite 1 as 1.0
+
+
 def config_key(config: Config) -> str:
+    """Equal for equal configs, whatever the order of their knobs."""
     return _sorting_encoder.encode(config).decode()
+
+
+def latest_of_each_config(records: Iterable[Record]) -> list[Record]:
+    return list({config_key(record.config): record for record in records}.values())

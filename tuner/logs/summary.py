@@ -15,11 +15,22 @@ class Change(NamedTuple):
     new: Record | None
 
     @property
+    def latest(self) -> Record:
+        record = self.new or self.old
+        assert record
+        return record
+
+    @property
+    def speedup(self) -> float | None:
+        return self.old.time / self.new.time if self.old and self.new else None
+
+    @property
     def knobs(self) -> dict[str, tuple[Any, Any]]:
-        """Those that differ. None stands for one that a config does not have."""
+        """The old and the new value of those that differ. None stands for a missing knob."""
         if not (self.old and self.new):
             return {}
-        before, after = self.old.config, self.new.config
+        before = self.old.config
+        after = self.new.config
         return {
             name: (before.get(name), after.get(name))
             for name in before | after
@@ -29,43 +40,55 @@ class Change(NamedTuple):
 
 def summary(leaderboards: Leaderboards) -> list[Record]:
     """Each best record, and the default that was timed beside it."""
-    return [
-        record
-        for leaderboard in leaderboards
-        if leaderboard.best
-        for record in (leaderboard.best, *[leaderboard.default] * (not leaderboard.best.is_default))
-        if record
-    ]
+    records = []
+    for leaderboard in leaderboards:
+        best = leaderboard.best
+        if best is None:
+            continue
+        records.append(best)
+        if leaderboard.default and not best.is_default:
+            records.append(leaderboard.default)
+    return records
 
 
 def write_summary(leaderboards: Leaderboards, sources: Sequence[Path], out: Path) -> int:
-    """Refuses to replace a file that holds trials which would be lost."""
-    records = summary(leaderboards)
+    """Returns how many records it wrote."""
     if out.exists():
-        earlier = Leaderboards.read([out])
-        for lost in (old for old, new in changes(earlier, leaderboards) if old and not new):
-            raise InputError(
-                f"writing {out} would drop trials of {lost.workload}, which the inputs lack; "
-                "choose another file"
-            )
-        is_source = any(out.samefile(source) for source in sources)
-        kept = records if is_source else summary(earlier)
-        if any(record not in kept for record in read_log(out)):
-            raise InputError(f"writing {out} would drop trials that it holds; choose another file")
+        _check_nothing_is_lost(leaderboards, sources, out)
+    records = summary(leaderboards)
     write_log(out, records)
     return len(records)
 
 
 def changes(old: Leaderboards, new: Leaderboards) -> Iterator[Change]:
     """Records are matched by key, or by workload where a user's definition has changed."""
-    unmatched = {(record.key, record.target): record for record in old.winners()}
+    by_key = {(record.key, record.target): record for record in old.winners()}
     winners = new.winners()
-    exact = [unmatched.pop((record.key, record.target), None) for record in winners]
-    for before, record in zip(exact, winners):
-        alike = (
-            key
-            for key, other in unmatched.items()
-            if (other.workload, other.target) == (record.workload, record.target)
+    exact_matches = [by_key.pop((record.key, record.target), None) for record in winners]
+    unmatched = list(by_key.values())
+    for exact_match, record in zip(exact_matches, winners):
+        yield Change(exact_match or _pop_same_workload(unmatched, record), record)
+    for record in unmatched:
+        yield Change(record, None)
+
+
+def _pop_same_workload(records: list[Record], wanted: Record) -> Record | None:
+    for index, record in enumerate(records):
+        if record.workload == wanted.workload and record.target == wanted.target:
+            return records.pop(index)
+    return None
+
+
+def _check_nothing_is_lost(leaderboards: Leaderboards, sources: Sequence[Path], out: Path) -> None:
+    """Only a summary may be replaced, and only by one that has all of its workloads."""
+    earlier = Leaderboards.read([out])
+    lost = [old for old, new in changes(earlier, leaderboards) if old and not new]
+    if lost:
+        raise InputError(
+            f"writing {out} would drop trials of {lost[0].workload}, which the inputs lack; "
+            "choose another file"
         )
-        yield Change(before or ((key := next(alike, None)) and unmatched.pop(key)) or None, record)
-    yield from (Change(record, None) for record in unmatched.values())
+    is_source = any(out.samefile(source) for source in sources)
+    kept = summary(leaderboards if is_source else earlier)
+    if any(record not in kept for record in read_log(out)):
+        raise InputError(f"writing {out} would drop trials that it holds; choose another file")
