@@ -15,10 +15,11 @@ from tables import header, row
 import tunewright as tw
 from tunewright.explorer.words import duration
 from tunewright.tuner.measuring.cluster import ClusterMeasurer
+from tunewright.tuner.measuring.jobs import job_for
 from tunewright.tuner.measuring.local import LocalMeasurer
 from tunewright.tuner.measuring.measurer import Candidate
 from tunewright.tuner.measuring.messages import Recipe
-from tunewright.tuner.search.tuning import Options, Tuning, job_for
+from tunewright.tuner.search.tuning import Options, Tuning
 
 DENSE = "nn.dense(f32[256,512], const(f32[768,512]))"
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

@@ -19,14 +19,15 @@ from tunewright.compiler.backends.cpu import host
 from tunewright.compiler.backends.registry import as_target
 from tunewright.tuner.logs.files import read_log
 from tunewright.tuner.logs.record import config_key
-from tunewright.tuner.measuring.remote import device_gate
+from tunewright.tuner.measuring.cluster.remote import device_gate
+from tunewright.tuner.measuring.local import Activity
 from tunewright.tuner.search.tuning import Options, Tuning
 
 DASK = Path(sys.executable).with_name("dask")
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 ONE_CPU = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
 OLDER = (
-    "import tunewright.tuner.measuring.remote as r\n"
+    "import tunewright.tuner.measuring.cluster.remote as r\n"
     "r.metadata = type('', (), {'version': lambda _: '0.0.1'})"
 )
 
@@ -37,41 +38,26 @@ pytestmark = pytest.mark.filterwarnings(
 
 class Cluster:
     def __init__(self, folder):
-        self.processes, self._folder = {}, folder
-        self._start(
-            "scheduler",
-            "scheduler",
-            "--port",
-            "0",
-            "--scheduler-file",
-            file := folder / "scheduler.json",
-        )
+        self.processes = {}
+        self._folder = folder
+        file = folder / "scheduler.json"
+        self._start("scheduler", "scheduler", "--port", "0", "--scheduler-file", file)
         wait_until(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
         self.address = json.loads(file.read_text())["address"]
 
     def add(self, **workers):
         """Each name with the code that its worker runs first."""
         for name, code in workers.items():
-            (preload := self._folder / f"{name}.py").write_text(code)
-            self._start(
-                name,
-                "worker",
-                self.address,
-                "--name",
-                name,
-                "--no-nanny",
-                "--nthreads",
-                "2",
-                "--preload",
-                preload,
-            )
+            preload = self._folder / f"{name}.py"
+            preload.write_text(code)
+            options = ["--name", name, "--no-nanny", "--nthreads", "2", "--preload", preload]
+            self._start(name, "worker", self.address, *options)
         with Client(self.address, set_as_default=False) as client:
-            wait_until(
-                lambda: (
-                    workers.keys()
-                    <= {w["name"] for w in client.scheduler_info(-1)["workers"].values()}
-                )
-            )
+
+            def names():
+                return {each["name"] for each in client.scheduler_info(-1)["workers"].values()}
+
+            wait_until(lambda: workers.keys() <= names())
 
     def _start(self, name, *arguments):
         environment = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(self._folder)}
@@ -82,7 +68,8 @@ class Cluster:
 
 @pytest.fixture
 def cluster(tmp_path):
-    yield (started := Cluster(tmp_path))
+    started = Cluster(tmp_path)
+    yield started
     for process in started.processes.values():
         process.kill()
         process.wait()
@@ -103,7 +90,7 @@ def test_workers_come_and_go_and_no_trial_is_lost_or_doubled(cluster, log):
     )
     tuning.run()
     searched = [record for record in read_log(log) if record.phase == "search"]
-    assert (len(searched), len({config_key(record.config) for record in searched})) == (60, 60)
+    assert len(searched) == len({config_key(record.config) for record in searched}) == 60
     assert {record.status for record in searched} == {"ok"}
     assert tuning.finished[0].by_worker.keys() == {"first", "second", "third"}
     assert list(read_log(log))[-1].phase == "final"
@@ -116,24 +103,15 @@ def test_a_users_operator_needs_no_file_there_and_its_crash_harms_no_worker(clus
             faulty(["none", "crash", "vector"]), trials=3, log=log, strategy="grid", cluster=client
         )
         assert client.submit(abs, -1).result() == 1
-    assert (result.failures, cluster.processes["only"].poll()) == ({"crashed": 1}, None)
+    assert result.failures == {"crashed": 1}
+    assert cluster.processes["only"].poll() is None
 
 
 @pytest.mark.skipif(host.threads() < 2, reason="there is one CPU")
 def test_mixed_hardware_and_versions(cluster, log):
     cluster.add(old=OLDER)
-    command = [
-        "tune",
-        DENSE,
-        "--trials",
-        4,
-        "--strategy",
-        "random",
-        "--log",
-        log,
-        "--cluster",
-        cluster.address,
-    ]
+    command = ["tune", DENSE, "--trials", 4, "--strategy", "random", "--log", log]
+    command += ["--cluster", cluster.address]
     assert "the worker old has tunewright 0.0.1" in tunewright(*command, status=2).stderr
     cluster.add(small=ONE_CPU, large="")
     assert "--device, by its number" in tunewright(*command, status=2).stderr
@@ -144,19 +122,8 @@ def test_mixed_hardware_and_versions(cluster, log):
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_lost_scheduler_ends_the_run_with_a_log_that_resumes(cluster, log, how):
     cluster.add(only="")
-    command = [
-        PROGRAM,
-        "tune",
-        DENSE,
-        "--seconds",
-        "600",
-        "--strategy",
-        "random",
-        "--log",
-        log,
-        "--cluster",
-        cluster.address,
-    ]
+    command = [PROGRAM, "tune", DENSE, "--seconds", "600", "--strategy", "random", "--log", log]
+    command += ["--cluster", cluster.address]
     with subprocess.Popen(
         command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     ) as process:
@@ -166,11 +133,9 @@ def test_a_lost_scheduler_ends_the_run_with_a_log_that_resumes(cluster, log, how
             _, errors = process.communicate(timeout=120)
         finally:
             process.kill()
-    assert (process.returncode, errors.count("\n"), "scheduler is lost" in errors) == (
-        1,
-        1,
-        True,
-    ), errors
+    assert process.returncode == 1, errors
+    (line,) = errors.splitlines()
+    assert "scheduler is lost" in line
     before = lines_in(log)
     assert tw.tune(DENSE, trials=1, log=log, strategy="random").trials == 1
     assert sum(record.phase == "search" for record in read_log(log)) == before + 1
@@ -216,31 +181,27 @@ def test_the_host_programs_settings_stay_as_they_were(cluster, log):
 
 def test_a_scheduler_that_is_not_there(cluster, log):
     cluster.processes["scheduler"].kill()
-    assert (
-        "no Dask scheduler answers"
-        in tunewright("tune", DENSE, "--log", log, "--cluster", cluster.address, status=1).stderr
-    )
+    result = tunewright("tune", DENSE, "--log", log, "--cluster", cluster.address, status=1)
+    assert "no Dask scheduler answers" in result.stderr
 
 
-def test_a_host_times_one_trial_at_a_time_and_compiles_none_meanwhile(tmp_path, monkeypatch):
+@pytest.mark.parametrize("held", Activity)
+@pytest.mark.parametrize("wanted", Activity)
+def test_a_host_times_one_trial_at_a_time_and_compiles_none_meanwhile(
+    tmp_path, monkeypatch, held, wanted
+):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    may_overlap = Activity.TIMING not in (held, wanted)
+    entered = threading.Event()
 
-    def gets_in(held, wanted):
-        entered = threading.Event()
+    def enter():
+        with device_gate(as_target("cpu"), wanted):
+            entered.set()
 
-        def knock():
-            with device_gate(as_target("cpu"), wanted):
-                entered.set()
-
-        with device_gate(as_target("cpu"), held):
-            (thread := threading.Thread(target=knock)).start()
-            result = entered.wait(0.3 if held or wanted else 60)
-        thread.join()
-        return result
-
-    assert [gets_in(held, wanted) for held in (False, True) for wanted in (False, True)] == [
-        True,
-        False,
-        False,
-        False,
-    ]
+    thread = threading.Thread(target=enter)
+    with device_gate(as_target("cpu"), held):
+        thread.start()
+        has_overlapped = entered.wait(60 if may_overlap else 0.3)
+    thread.join()
+    assert has_overlapped == may_overlap
+    assert entered.is_set()

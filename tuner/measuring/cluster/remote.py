@@ -7,6 +7,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache, partial
 from importlib import metadata, resources
 from pathlib import Path
@@ -16,20 +17,34 @@ from tunewright.compiler.backends.cpu import host
 from tunewright.compiler.backends.cuda.driver import driver
 from tunewright.compiler.backends.registry import as_target
 from tunewright.compiler.backends.target import Target
-from tunewright.tuner.measuring.local import LocalMeasurer
+from tunewright.tuner.measuring.local import Activity, LocalMeasurer
 from tunewright.tuner.measuring.measurer import Candidate
 from tunewright.tuner.measuring.messages import Job, Outcome, Round
 
 _MOST_CLIENTS = 2  # a client that is killed never says goodbye
 
-_lock = threading.Lock()  # a Dask worker has several threads, and a measurer serves one
-_clients: dict[str, tuple[LocalMeasurer, dict[str, Job]]] = {}
-
 
 class Client(NamedTuple):
+    """Who a request is from."""
+
     name: str
     target: Target
     timeout: float | None
+
+
+@dataclass(frozen=True)
+class Hardware:
+    target: Target
+    memory_bytes: int
+
+
+class _ClientState(NamedTuple):
+    measurer: LocalMeasurer
+    jobs: dict[str, Job]
+
+
+_lock = threading.Lock()  # a Dask worker has several threads, and a measurer serves one
+_clients: dict[str, _ClientState] = {}  # by name, the oldest first
 
 
 @cache
@@ -43,10 +58,10 @@ def version() -> str:
     return f"{metadata.version('tunewright')}+{digest.hexdigest()[:8]}"
 
 
-def describe(target: str) -> tuple[Target, int]:
-    """This machine's target of that name, and its memory."""
-    (found := as_target(target)).check_runnable()
-    return found, host.memory_bytes()
+def describe(target_name: str) -> Hardware:
+    target = as_target(target_name)
+    target.check_runnable()
+    return Hardware(target, host.memory_bytes())
 
 
 def measure(client: Client, job: Job | str, candidate: Candidate, best: float) -> Outcome | None:
@@ -67,27 +82,29 @@ def compare(
     slowest: float,
 ) -> Round | None:
     with _opened(client, job) as (measurer, known):
-        return known and measurer.compare(known, candidates, seconds, slowest)
+        if known is None:
+            return None
+        return measurer.compare(known, candidates, seconds, slowest)
 
 
 def release(name: str) -> None:
     with _lock:
         if name in _clients:
-            _clients.pop(name)[0].close()
+            _clients.pop(name).measurer.close()
 
 
 @contextmanager
-def device_gate(target: Target, is_timing: bool) -> Iterator[None]:
+def device_gate(target: Target, activity: Activity) -> Iterator[None]:
     """Between the workers of a host: any number compile at once, but one that times is alone."""
     is_card = target.device.kind == "cuda"
-    path = Path(
-        tempfile.gettempdir(),
-        f"tunewright-{os.getuid()}-{driver().bus_id if is_card else 'cpu'}.lock",
-    )
+    device = driver().bus_id if is_card else "cpu"
+    path = Path(tempfile.gettempdir(), f"tunewright-{os.getuid()}-{device}.lock")
     descriptor = os.open(path, os.O_CREAT | os.O_RDONLY | os.O_NOFOLLOW, 0o600)
     try:
-        if is_timing or not is_card:
-            fcntl.flock(descriptor, fcntl.LOCK_EX if is_timing else fcntl.LOCK_SH)
+        if activity is Activity.TIMING:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        elif not is_card:  # compiling does not disturb a card
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
         yield
     finally:
         os.close(descriptor)
@@ -95,11 +112,19 @@ def device_gate(target: Target, is_timing: bool) -> Iterator[None]:
 
 @contextmanager
 def _opened(client: Client, job: Job | str) -> Iterator[tuple[LocalMeasurer, Job | None]]:
+    """The client's measurer, for this thread alone, and the job if it is known."""
     with _lock:
         if client.name not in _clients:
-            if len(_clients) >= _MOST_CLIENTS:
-                _clients.pop(next(iter(_clients)))[0].close()
-            gate = partial(device_gate, client.target)
-            _clients[client.name] = LocalMeasurer(client.target, client.timeout, 1, gate), {}
+            _admit(client)
         measurer, jobs = _clients[client.name]
-        yield measurer, jobs.get(job) if isinstance(job, str) else jobs.setdefault(job.key, job)
+        known = jobs.get(job) if isinstance(job, str) else jobs.setdefault(job.key, job)
+        yield measurer, known
+
+
+def _admit(client: Client) -> None:
+    if len(_clients) >= _MOST_CLIENTS:
+        oldest = next(iter(_clients))
+        _clients.pop(oldest).measurer.close()
+    gate = partial(device_gate, client.target)
+    measurer = LocalMeasurer(client.target, timeout=client.timeout, workers=1, gate=gate)
+    _clients[client.name] = _ClientState(measurer, jobs={})
