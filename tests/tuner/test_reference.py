@@ -44,21 +44,17 @@ def test_a_right_kernel_passes_and_one_wrong_element_does_not(workload):
 
 def test_the_tolerance_is_one_in_a_hundred_thousand():
     reference, (output,), _ = prepared("nn.dense(f32[64,64], f32[64,64])")
-    assert [bool(reference.fault([output * np.float32(1 + error)])) for error in (8e-6, 2e-5)] == [
-        False,
-        True,
-    ]
+    assert reference.fault([output * np.float32(1 + 8e-6)]) == ""
+    assert reference.fault([output * np.float32(1 + 2e-5)])
 
 
 def test_a_sum_that_cancels_is_judged_by_its_terms():
     x = np.random.default_rng(0).standard_normal(5000).astype("f")
     reference, (output,), _ = prepared("sum(f32[10000])", [np.concatenate([x, -x])])
     assert reference.outputs[0] == pytest.approx(0, abs=1e-9)
-    assert [bool(reference.fault([output + np.float32(error)])) for error in (0, 1e-4, 1e-2)] == [
-        False,
-        False,
-        True,
-    ]
+    assert reference.fault([output]) == ""
+    assert reference.fault([output + np.float32(1e-4)]) == ""
+    assert reference.fault([output + np.float32(1e-2)])
 
 
 @pytest.mark.parametrize(
@@ -73,7 +69,8 @@ def test_each_element_has_its_own_bound(workload):
 
 
 def test_terms_that_are_all_zero_must_give_zero():
-    x, w = np.array([[1, 0]], "f"), np.array([[0, 1], [1, 1]], "f")
+    x = np.array([[1, 0]], "f")
+    w = np.array([[0, 1], [1, 1]], "f")
     reference, (output,), _ = prepared("nn.dense(f32[1,2], f32[2,2])", [x, w])
     output[0, 0] = 1e-30
     assert "[0, 0] is" in reference.fault([output])
@@ -111,9 +108,6 @@ def test_index_inputs_are_valid():
     _, columns, offsets, _ = random_inputs(
         tw.Task.parse("sparse.csrmv(sparse.CSR(f32[99], i32[99], i32[10], [9,7]), f32[7])").graph
     )
-    assert (set(columns), offsets[0], offsets[-1], sorted(offsets)) == (
-        set(range(7)),
-        0,
-        99,
-        list(offsets),
-    )
+    assert set(columns) == set(range(7))
+    assert (offsets[0], offsets[-1]) == (0, 99)
+    assert list(offsets) == sorted(offsets)

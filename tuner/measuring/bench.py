@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,13 +17,15 @@ from tunewright.compiler.runtime.signature import Signature
 from tunewright.ops.routines import plainest
 from tunewright.tuner.measuring.calibration import probes
 from tunewright.tuner.measuring.inputs import harsh_inputs, random_inputs
-from tunewright.tuner.measuring.messages import Job, Outcome, Recipe, Round
+from tunewright.tuner.measuring.messages import Job, Listing, Outcome, Recipe, Round
+from tunewright.tuner.measuring.other_load import OtherLoad
 from tunewright.tuner.measuring.reference import Reference
-from tunewright.tuner.measuring.timing import Neighbours, Pacer, Stopwatch, time_in_turns
+from tunewright.tuner.measuring.timing import Pacer, Stopwatch, time_in_turns
 
 _MOST_BYTES_KEPT = 2**27
 _HOPELESS_WHEN_COLD = 10  # times the best so far
 _COLD_START_SECONDS = 0.003
+_CEILING_SECONDS = 0.05
 
 
 class _Setup:
@@ -34,18 +37,27 @@ class _Setup:
         self.pacer = Pacer()
         self.is_cold = job.cache == "cold"
         self.is_harsh = job.draw is not None
-        for positive in (False, True):
-            self.inputs = [aligned_copy(array) for array in _inputs(job, graph, positive)]
+        for positive in (False, True):  # a logarithm or a root tells little of negative inputs
+            self.inputs = [aligned_copy(array) for array in _inputs(job, graph, positive=positive)]
             self.reference = Reference(graph, self.inputs, is_mild=not self.is_harsh)
             if self.reference.is_telling or job.inputs:
                 break
         self.outputs = [aligned_copy(np.asarray(output)) for output in self.reference.outputs]
+        inputs = list(zip(self.signature.inputs, self.inputs))
+        self.const_inputs = [array for parameter, array in inputs if parameter.const]
+        self.call_inputs = tuple(array for parameter, array in inputs if not parameter.const)
 
 
-def _inputs(job: Job, graph: Graph, positive: bool) -> Sequence[Array]:
+def _inputs(job: Job, graph: Graph, *, positive: bool) -> Sequence[Array]:
     if job.draw is not None:
-        return harsh_inputs(graph, job.seed, job.draw, positive)
-    return job.inputs or random_inputs(graph, job.seed, positive)
+        return harsh_inputs(graph, job.seed, job.draw, positive=positive)
+    return job.inputs or random_inputs(graph, job.seed, positive=positive)
+
+
+class _FirstRun(NamedTuple):
+    watch: Stopwatch  # for more runs of the bound call
+    seconds: float
+    fault: str  # what it got wrong
 
 
 class Bench:
@@ -61,65 +73,72 @@ class Bench:
         except InputError as error:
             return Outcome("invalid", detail=str(error))
 
-    def listing(self, recipe: Recipe) -> tuple[str, str]:
+    def listing(self, recipe: Recipe) -> Listing:
         schedule = recipe.schedule()
-        return self._target.llvm_ir(schedule), self._target.assembly(schedule)
+        return Listing(self._target.llvm_ir(schedule), self._target.assembly(schedule))
 
     def set_up(self, job: Job) -> list[str]:
         """Returns the keys of the jobs that are now set up."""
         self._setups = {key: setup for key, setup in self._setups.items() if not setup.is_harsh}
         while sum(setup.signature.nbytes for setup in self._setups.values()) > _MOST_BYTES_KEPT:
-            del self._setups[next(iter(self._setups))]
+            oldest = next(iter(self._setups))
+            del self._setups[oldest]
         self._setups[job.key] = _Setup(job)
         return list(self._setups)
 
     def check(self, key: str, binary: Binary) -> Outcome:
-        _, _, fault = self._check(self._setups[key], binary)
+        fault = self._first_run(self._setups[key], binary).fault
         return Outcome("wrong", detail=fault) if fault else Outcome("ok")
 
     def measure(self, key: str, binary: Binary, best: float) -> Outcome:
-        watch, first, fault = self._check(self._setups[key], binary)
-        if fault:
-            return Outcome("wrong", detail=fault)
-        if first > _HOPELESS_WHEN_COLD * best + _COLD_START_SECONDS:
-            return Outcome("ok", first)
-        pace = self._setups[key].pacer.time(watch, best)
-        return Outcome("ok", watch.seconds, watch.spread, pace=pace)
+        setup = self._setups[key]
+        run = self._first_run(setup, binary)
+        if run.fault:
+            return Outcome("wrong", detail=run.fault)
+        if run.seconds > _HOPELESS_WHEN_COLD * best + _COLD_START_SECONDS:
+            return Outcome("ok", seconds=run.seconds)
+        pace = setup.pacer.time(run.watch, best)
+        return Outcome("ok", seconds=run.watch.seconds, spread=run.watch.spread, pace=pace)
 
     def compare(self, key: str, binaries: Sequence[Binary], seconds: float) -> Round:
-        checked = [self._check(self._setups[key], binary) for binary in binaries]
-        gauges = {name: Stopwatch(probe.timer) for name, probe in probes(self._target).items()}
-        neighbours, watches = Neighbours(), [watch for watch, _, fault in checked if not fault]
-        times = iter(time_in_turns(watches, seconds, list(gauges.values())))
+        runs = [self._first_run(self._setups[key], binary) for binary in binaries]
+        sound = [run.watch for run in runs if not run.fault]
+        gauges = self._gauges()
+        other_load = OtherLoad()
+        times = time_in_turns(sound, seconds, list(gauges.values()))
         outcomes = [
-            Outcome("wrong", detail=fault) if fault else Outcome("ok", next(times), watch.spread)
-            for watch, _, fault in checked
+            Outcome("wrong", detail=run.fault)
+            if run.fault
+            else Outcome("ok", seconds=times[run.watch], spread=run.watch.spread)
+            for run in runs
         ]
-        return Round(outcomes, dict(zip(gauges, times)), neighbours.share())
+        calibration = {name: times[gauge] for name, gauge in gauges.items()} if sound else {}
+        return Round(outcomes, calibration, busy=other_load.share())
 
     def ceilings(self) -> dict[str, float]:
         """Operations and bytes a second."""
-        found = probes(self._target)
-        gauges = [Stopwatch(probe.timer) for probe in found.values()]
-        time_in_turns(gauges, 0.05)
+        gauges = self._gauges()
+        time_in_turns(list(gauges.values()), _CEILING_SECONDS)
         return {
-            name: probe.work / min(gauge.samples)
-            for (name, probe), gauge in zip(found.items(), gauges)
+            name: probe.work / min(gauges[name].samples)
+            for name, probe in probes(self._target).items()
         }
 
-    def _check(self, setup: _Setup, binary: Binary) -> tuple[Stopwatch, float, str]:
-        """A stopwatch for the bound call, the time of its first run, and what it got wrong."""
+    def _gauges(self) -> dict[str, Stopwatch]:
+        """Of the calibration kernels."""
+        return {name: Stopwatch(probe.timer) for name, probe in probes(self._target).items()}
+
+    def _first_run(self, setup: _Setup, binary: Binary) -> _FirstRun:
         executable = self._target.load(binary, setup.signature)
-        marks = [parameter.const for parameter in setup.signature.inputs]
-        entry = executable.bind([x for x, const in zip(setup.inputs, marks) if const])
-        inputs = tuple(x for x, const in zip(setup.inputs, marks) if not const)
+        entry = executable.bind(setup.const_inputs)
         setup.reference.poison(setup.outputs)
         executable.poison_scratch()
         start = time.perf_counter()
-        entry(inputs, tuple(setup.outputs))
+        entry(setup.call_inputs, tuple(setup.outputs))
         # On a GPU that time is mostly copying, so it tells nothing.
-        first = time.perf_counter() - start if self._target.shares_host_memory else 0.0
+        seconds = time.perf_counter() - start if self._target.shares_host_memory else 0.0
         stream = probes(self._target).get("memory") if setup.is_cold else None
         evict = partial(stream.timer, 1) if stream else None
         fault = setup.reference.fault(setup.outputs)
-        return Stopwatch(executable.timer(entry, inputs, setup.outputs), evict), first, fault
+        timer = executable.timer(entry, setup.call_inputs, setup.outputs)
+        return _FirstRun(Stopwatch(timer, evict), seconds, fault)

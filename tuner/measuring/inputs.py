@@ -1,7 +1,9 @@
 """Inputs to check a kernel on. Indices are in range, and sparse matrices are well formed."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,31 +16,41 @@ from tunewright.compiler.runtime.signature import Signature
 from tunewright.ops.templates.grouping.inlining import fuse
 
 _LARGEST_INTEGER = 2**15
+_LARGEST_INDEX = 2**62
+_USUAL_FACTORS = 16  # how near to 1 positive floats lie, where no product says
 _WIDEST_EXPONENT = 12  # past where exp overflows, in any dtype
+_FACTORS_NEAR_ONE = (0.9, 1.1)
 _OUTLIER = 1e30
 _MOST_OUTLIERS = 3
 _ELEMENTS_PER_OUTLIER = 16
 _ELEMENTS_WANTED = 1024  # in all the harsh draws of one kind
-_MOST_DRAWS = 8
+_MOST_DRAWS = 8  # of one kind
+
+# Draws the values of an input that holds indices.
+_IndexSampler: TypeAlias = Callable[[np.random.Generator], Array]
 
 
-def random_inputs(graph: Graph, seed: int = 0, positive: bool = False) -> list[Array]:
+def random_inputs(graph: Graph, seed: int = 0, *, positive: bool = False) -> list[Array]:
     """Mild ones, which make a fair timing."""
     generator = np.random.default_rng(seed)
-    special = dict(_indices(fuse(graph), generator))
-    products = (d for d in graph.definitions if d.reduction and d.reduction.reducer is PROD)
-    factors = max((math.prod(k.extent for k in d.reduce_axes) for d in products), default=0)
+    samplers = _index_samplers(graph)
+    factors = _longest_product(graph)
 
     def values(buffer: Buffer) -> Array:
-        if buffer.dtype.kind != "f":
-            low, high = INTEGER_RANGES[buffer.dtype]
-            if buffer in special:
-                return np.minimum(special[buffer](), min(high, 2**62)).reshape(buffer.shape)
-            ends = max(low, 1 if positive else -_LARGEST_INTEGER), min(high, _LARGEST_INTEGER)
-            return generator.integers(*ends, buffer.shape, np.int32, endpoint=True)
-        normal = generator.standard_normal(buffer.shape, F64 if buffer.dtype == F64 else np.float32)
-        # Near 1, a long product neither overflows nor vanishes.
-        return np.exp(normal / math.sqrt(factors or 16)) if factors or positive else normal
+        if buffer.dtype.kind == "f":
+            dtype = F64 if buffer.dtype == F64 else np.float32
+            normal = generator.standard_normal(buffer.shape, dtype)
+            if not (factors or positive):
+                return normal
+            # Near 1, a long product neither overflows nor vanishes.
+            return np.asarray(np.exp(normal / math.sqrt(factors or _USUAL_FACTORS)))
+        least, greatest = INTEGER_RANGES[buffer.dtype]
+        if buffer in samplers:
+            indices = samplers[buffer](generator).reshape(buffer.shape)
+            return np.minimum(indices, min(greatest, _LARGEST_INDEX))
+        low = max(least, 1 if positive else -_LARGEST_INTEGER)
+        high = min(greatest, _LARGEST_INTEGER)
+        return generator.integers(low, high, buffer.shape, np.int32, endpoint=True)
 
     return [np.asarray(values(buffer), buffer.dtype) for buffer in graph.inputs]
 
@@ -46,25 +58,38 @@ def random_inputs(graph: Graph, seed: int = 0, positive: bool = False) -> list[A
 def harsh_draws(signature: Signature) -> int:
     """How many sets of harsh inputs a task needs. One small set would miss too much."""
     elements = max((math.prod(parameter.shape) for parameter in signature.inputs), default=0)
-    return 2 * min(math.ceil(_ELEMENTS_WANTED / elements), _MOST_DRAWS) if elements else 0
+    if not elements:
+        return 0
+    of_each_kind = min(math.ceil(_ELEMENTS_WANTED / elements), _MOST_DRAWS)
+    return 2 * of_each_kind
 
 
-def harsh_inputs(graph: Graph, seed: int, draw: int, positive: bool = False) -> list[Array]:
+def harsh_inputs(graph: Graph, seed: int, draw: int, *, positive: bool = False) -> list[Array]:
     """Even draws range widely and crowd around the formula's constants; odd ones have outliers
     among ordinary values, and stretches of zeros.
     """
     generator = np.random.default_rng([seed, draw])
-    indices = dict(_indices(fuse(graph), generator))
+    index_inputs = _index_samplers(graph).keys()
     constants = _constants(graph)
     arrays = []
     for buffer, mild in zip(graph.inputs, random_inputs(graph, seed + draw + 1)):
-        if buffer in indices or buffer.dtype == BOOL or not buffer.size:
+        if buffer in index_inputs or buffer.dtype == BOOL or not buffer.size:
             arrays.append(mild)
             continue
         with np.errstate(all="ignore"):
             harsh = _spiked(mild, generator) if draw % 2 else _wide(mild, constants, generator)
         arrays.append(np.asarray(np.abs(harsh) if positive else harsh, buffer.dtype))
     return arrays
+
+
+def _longest_product(graph: Graph) -> int:
+    """How many factors it has; 0 if there is none."""
+    lengths = (
+        math.prod(axis.extent for axis in definition.reduce_axes)
+        for definition in graph.definitions
+        if definition.reduction and definition.reduction.reducer is PROD
+    )
+    return max(lengths, default=0)
 
 
 def _constants(graph: Graph) -> list[float]:
@@ -76,59 +101,89 @@ def _constants(graph: Graph) -> list[float]:
 
 
 def _wide(mild: Array, constants: list[float], generator: np.random.Generator) -> Array:
+    """Half of the elements are at or near a constant, and the others of any size."""
     dtype = mild.dtype
-    special = convert(np.array([*constants, *np.negative(constants, dtype=F64)]), dtype)
+    exact = convert(np.array([*constants, *np.negative(constants, dtype=F64)]), dtype)
     if dtype.kind == "f":
         exponents = generator.integers(-_WIDEST_EXPONENT, _WIDEST_EXPONENT, mild.shape, np.int8)
-        ranging = np.ldexp(mild, exponents)
-        beside = [np.nextafter(special, dtype.type(end)) for end in (-np.inf, np.inf)]
-        beside += [special * dtype.type(factor) for factor in (0.9, 1.1)]
+        any_size = np.ldexp(mild, exponents)
+        near = _floats_near(exact)
     else:
         least, greatest = INTEGER_RANGES[dtype]
-        ranging = generator.integers(least, greatest, mild.shape, dtype, endpoint=True)
-        beside = [special - 1, special + 1, np.array([least, greatest], dtype)]
-    near = np.concatenate([special, *beside])
-    if dtype.kind == "f":  # arithmetic on subnormals is slow, and which zero a maximum is, is open
-        near = np.where(np.abs(near) < np.finfo(dtype).smallest_normal, 0, near)
+        any_size = generator.integers(least, greatest, mild.shape, dtype, endpoint=True)
+        near = np.concatenate([exact, exact - 1, exact + 1, np.array([least, greatest], dtype)])
     picks = generator.integers(0, 2 * len(near), mild.shape, np.int32)
-    return np.asarray(np.where(picks < len(near), near[picks % len(near)], ranging))
+    return np.asarray(np.where(picks < len(near), near[picks % len(near)], any_size))
+
+
+def _floats_near(exact: Array) -> Array:
+    dtype = exact.dtype
+    adjacent = [np.nextafter(exact, dtype.type(end)) for end in (-np.inf, np.inf)]
+    scaled = [exact * dtype.type(factor) for factor in _FACTORS_NEAR_ONE]
+    near = np.concatenate([exact, *adjacent, *scaled])
+    # Arithmetic on subnormals is slow, and which zero a maximum gives is left open.
+    return np.where(np.abs(near) < np.finfo(dtype).smallest_normal, 0, near)
 
 
 def _spiked(mild: Array, generator: np.random.Generator) -> Array:
+    """A third of the first and of the last long axis is zero, and a few elements are huge."""
     values = mild.copy()
     long_axes = [axis for axis, extent in enumerate(values.shape) if extent > 2]
     for axis in {*long_axes[:1], *long_axes[-1:]}:
         values.swapaxes(0, axis)[: values.shape[axis] // 3] = 0
-    is_float = values.dtype.kind == "f"
-    largest = min(_OUTLIER, float(np.finfo(values.dtype).max)) if is_float else None
+    if values.dtype.kind == "f":
+        largest = min(_OUTLIER, float(np.finfo(values.dtype).max))
+        outliers = np.array([-largest, largest], values.dtype)
+    else:
+        outliers = np.array(INTEGER_RANGES[values.dtype], values.dtype)
     count = min(math.ceil(values.size / _ELEMENTS_PER_OUTLIER), _MOST_OUTLIERS)
-    ends = [-largest, largest] if largest else INTEGER_RANGES[values.dtype]
     places = generator.integers(0, values.size, count)
-    values.flat[places] = generator.choice(np.array(ends, values.dtype), count)
+    values.flat[places] = generator.choice(outliers, count)
     return values
 
 
-def _indices(
-    graph: Graph, generator: np.random.Generator
-) -> Iterator[tuple[Buffer, Callable[[], Array]]]:
-    def below(buffer: Buffer, limit: int | tuple[int, ...]) -> tuple[Buffer, Callable[[], Array]]:
-        return buffer, lambda: generator.integers(0, np.maximum(limit, 1), buffer.shape)
-
-    def offsets(count: int, total: int) -> Callable[[], Array]:
-        cuts = np.sort(generator.integers(0, total, max(count - 2, 0), endpoint=True))
-        return lambda: np.concatenate([[0], cuts, [total]])[:count]
-
-    for definition in graph.definitions:
+def _index_samplers(graph: Graph) -> dict[Buffer, _IndexSampler]:
+    samplers: dict[Buffer, _IndexSampler] = {}
+    for definition in fuse(graph).definitions:
         if isinstance(definition, Formula):
-            for load in definition.loads:
-                for index, extent in zip(load.args, load.buffer.shape):
-                    yield from (below(buffer, extent) for buffer in index.buffers)
-        elif isinstance(definition, Routine) and (pattern := definition.pattern):
-            match pattern.kind, pattern.operands:
-                case "csr", (values, columns, starts, factor):
-                    yield below(columns, factor.shape[0])
-                    yield starts, offsets(starts.size, values.size)
-                case "scatter", (points, *_):
-                    yield below(points, definition.outputs[0].shape)
-                case "sort", (data, counts):
-                    yield below(counts, data.shape[pattern.options["axis"]] + 1)
+            samplers |= _formula_samplers(definition)
+        else:
+            samplers |= _routine_samplers(definition)
+    return samplers
+
+
+def _formula_samplers(formula: Formula) -> dict[Buffer, _IndexSampler]:
+    return {
+        buffer: partial(_below, buffer, extent)
+        for load in formula.loads
+        for index, extent in zip(load.args, load.buffer.shape)
+        for buffer in index.buffers
+    }
+
+
+def _routine_samplers(routine: Routine) -> dict[Buffer, _IndexSampler]:
+    pattern = routine.pattern
+    if pattern is None:
+        return {}
+    match pattern.kind, pattern.operands:
+        case "csr", (values, columns, starts, factor):
+            return {
+                columns: partial(_below, columns, factor.shape[0]),
+                starts: partial(_row_starts, starts.size, values.size),
+            }
+        case "scatter", (points, *_):
+            return {points: partial(_below, points, routine.outputs[0].shape)}
+        case "sort", (data, counts):
+            return {counts: partial(_below, counts, data.shape[pattern.options["axis"]] + 1)}
+    return {}
+
+
+def _below(buffer: Buffer, limit: int | tuple[int, ...], generator: np.random.Generator) -> Array:
+    """Several limits are for the positions along the buffer's last axis."""
+    return np.asarray(generator.integers(0, np.maximum(limit, 1), buffer.shape))
+
+
+def _row_starts(count: int, total: int, generator: np.random.Generator) -> Array:
+    """Rising from 0 to the total."""
+    cuts = np.sort(generator.integers(0, total, max(count - 2, 0), endpoint=True))
+    return np.concatenate([[0], cuts, [total]])[:count]

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tunewright.compiler.errors import InputError
+from tunewright.compiler.ir.dtypes import Array
 from tunewright.compiler.runtime.arrays import as_numpy
+from tunewright.compiler.runtime.signature import Parameter
 from tunewright.tuner.measuring.inputs import harsh_draws
 from tunewright.tuner.measuring.measurer import Measurer
 from tunewright.tuner.measuring.messages import Job
@@ -15,23 +17,34 @@ from tunewright.tuner.tasks.task import Task
 def job_for(
     task: Task,
     measurer: Measurer,
+    *,
     seed: int = 0,
     cache: str = "warm",
     inputs: Sequence[Any] | None = None,
 ) -> Job:
-    signature = task.signature
+    """The user's `inputs` replace both the random and the harsh ones."""
+    _check_memory(task, measurer.memory_bytes)
+    job = Job(key=uuid.uuid4().hex, document=task.document, seed=seed, cache=cache)
+    if inputs is None:
+        return job._replace(harsh_draws=harsh_draws(task.signature))
+    return job._replace(inputs=_checked_arrays(task.signature.inputs, inputs))
+
+
+def _check_memory(task: Task, available: int) -> None:
+    stages = [buffer for definition in task.graph.definitions for buffer in definition.outputs]
     # The inputs twice, the outputs with their reference, and the stages on the way to that.
-    needed = 2 * signature.nbytes + sum(b.nbytes for d in task.graph.definitions for b in d.outputs)
-    if needed > (available := measurer.memory_bytes):
+    needed = 2 * task.signature.nbytes + sum(buffer.nbytes for buffer in stages)
+    if needed > available:
         raise InputError(
             f"measuring {task} needs {needed / 1e9:,.1f} GB, "
             f"and the machine has {available / 1e9:,.1f} GB of memory"
         )
-    if inputs is None:
-        return Job(uuid.uuid4().hex, task.document, None, seed, cache, harsh_draws(signature))
-    if len(inputs) != len(signature.inputs):
-        raise InputError(f"inputs must hold {len(signature.inputs)} arrays, not {len(inputs)}")
-    arrays = [as_numpy(value, parameter.name) for parameter, value in zip(signature.inputs, inputs)]
-    for parameter, array in zip(signature.inputs, arrays):
+
+
+def _checked_arrays(parameters: Sequence[Parameter], inputs: Sequence[Any]) -> list[Array]:
+    if len(inputs) != len(parameters):
+        raise InputError(f"inputs must hold {len(parameters)} arrays, not {len(inputs)}")
+    arrays = [as_numpy(value, parameter.name) for parameter, value in zip(parameters, inputs)]
+    for parameter, array in zip(parameters, arrays):
         parameter.check(array.dtype, array.shape)
-    return Job(uuid.uuid4().hex, task.document, arrays, seed, cache)
+    return arrays

@@ -35,14 +35,24 @@ class Recipe(NamedTuple):
 
     @classmethod
     def of(cls, schedule: Schedule) -> Self:
-        return cls(*canonical.encode(schedule.graph), schedule.steps)
+        document, names = canonical.encode(schedule.graph)
+        return cls(document, names, schedule.steps)
 
     def schedule(self) -> Schedule:
         return Schedule(canonical.decode(self.document, self.names)).replay(self.steps)
 
 
+class Listing(NamedTuple):
+    """A schedule's code, as text."""
+
+    llvm_ir: str = ""
+    assembly: str = ""
+
+
 def code_digest(binary: Binary) -> str:
-    return hashlib.sha256(binary.code + repr(binary[1:]).encode()).hexdigest()[:16]
+    """Logs keep it, so how it is made must not change."""
+    code, *layout = binary
+    return hashlib.sha256(code + repr(tuple(layout)).encode()).hexdigest()[:16]
 
 
 class Outcome(NamedTuple):

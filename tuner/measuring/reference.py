@@ -15,15 +15,16 @@ from tunewright.compiler.ir.dtypes import F16, F32, F64, Array
 from tunewright.compiler.ir.expr import Buffer
 from tunewright.tuner.measuring.routines import PlainRoutine
 
-TOLERANCES = {F16: 2e-3, F32: 1e-5, F64: 2e-14}
+_TOLERANCES = {F16: 2e-3, F32: 1e-5, F64: 2e-14}  # of an output's error, against its norm
+_SMALLEST_SAFE_SQUARES = 1e-30  # in a smaller sum, squares may have vanished
 
 
-def evaluate(graph: Graph, inputs: Sequence[Array], nudges: bool = False) -> list[Array]:
+def evaluate(graph: Graph, inputs: Sequence[Array], *, nudges: bool = False) -> list[Array]:
     """The outputs, from the unscheduled definitions."""
     values = dict(zip(graph.inputs, inputs))
     for definition in _freeing(graph, values):
         if isinstance(definition, Formula):
-            values[definition.buffer] = interpreter.evaluate(definition, values, nudges)
+            values[definition.buffer] = interpreter.evaluate(definition, values, nudges=nudges)
         else:
             values.update(zip(definition.outputs, PlainRoutine(definition).run(values)))
     return [values[buffer] for buffer in graph.outputs]
@@ -39,9 +40,11 @@ def _enclose(graph: Graph, inputs: Sequence[Array]) -> tuple[list[Array], list[I
         else:
             with np.errstate(all="ignore"):
                 results = PlainRoutine(definition).enclose(values, bounds)
-        for buffer, result in zip(definition.outputs, results):
-            values[buffer], bounds[buffer] = result
-    return [values[b] for b in graph.outputs], [bounds[b] for b in graph.outputs]
+        for buffer, (array, intervals) in zip(definition.outputs, results):
+            values[buffer] = array
+            bounds[buffer] = intervals
+    outputs = graph.outputs
+    return [values[buffer] for buffer in outputs], [bounds[buffer] for buffer in outputs]
 
 
 def _freeing(graph: Graph, *tables: dict[Buffer, Any]) -> Iterator[Definition]:
@@ -61,7 +64,7 @@ class Reference:
     whole must also be as close as rounding usually leaves it.
     """
 
-    def __init__(self, graph: Graph, inputs: Sequence[Array], is_mild: bool = True) -> None:
+    def __init__(self, graph: Graph, inputs: Sequence[Array], *, is_mild: bool = True) -> None:
         self._graph = graph
         self._inputs = inputs
         self._is_mild = is_mild
@@ -104,26 +107,31 @@ class Reference:
 
     def _fault_of_an_element(self, number: int, output: Array) -> str:
         right = self._bounds[number].contain(output)
-        return "" if right.all() else _first(~right, output, self.outputs[number])
+        return "" if right.all() else _differences(~right, output, self.outputs[number])
 
     def _fault_of_the_whole(self, number: int, output: Array) -> str:
+        if output.dtype.kind == "f":
+            return self._fault_of_floats(number, output)
         expected = self.outputs[number]
-        if output.dtype.kind != "f":
-            wrong = output != expected
-            if not wrong.any():
-                return ""
-            # A float that was rounded another way may tip a comparison.
-            tipped = np.count_nonzero(self._nudged[number] != expected)
-            return _first(wrong, output, expected) if np.count_nonzero(wrong) > tipped else ""
+        wrong = output != expected
+        if not wrong.any():
+            return ""
+        # A float that was rounded another way may tip a comparison.
+        tipped = np.count_nonzero(self._nudged[number] != expected)
+        return _differences(wrong, output, expected) if np.count_nonzero(wrong) > tipped else ""
+
+    def _fault_of_floats(self, number: int, output: Array) -> str:
+        """The cheapest tests come first."""
+        expected = self.outputs[number]
         finite = self._finite[number]
-        allowed = TOLERANCES[output.dtype] * self._norms[number]
+        allowed = _TOLERANCES[output.dtype] * self._norms[number]
         with np.errstate(all="ignore"):
             if _norm(output - expected) <= allowed:
                 return ""
             same = (output == expected) | (np.isnan(output) & np.isnan(expected))
             wrong = ~same & ~(finite & np.isfinite(output))
             if wrong.any():
-                return _first(wrong, output, expected)
+                return _differences(wrong, output, expected)
             error = _norm((output - expected)[finite])
             if error <= allowed:
                 return ""
@@ -133,20 +141,21 @@ class Reference:
         return f"relative error {error / (self._norms[number] or math.ulp(0)):.2g}"
 
 
-def _first(wrong: Array, output: Array, expected: Array) -> str:
-    at = np.unravel_index(np.argmax(wrong), wrong.shape)
+def _differences(wrong: Array, output: Array, expected: Array) -> str:
+    first = np.unravel_index(np.argmax(wrong), wrong.shape)
     return (
         f"{np.count_nonzero(wrong)} of {wrong.size} elements differ; "
-        f"{list(map(int, at))} is {output[at]!s}, not {expected[at]!s}"
+        f"{list(map(int, first))} is {output[first]!s}, not {expected[first]!s}"
     )
 
 
 def _norm(values: Array) -> float:
+    """By a dot product where that is safe, or else scaled so that no square overflows."""
     flat = values.reshape(-1)
     with np.errstate(all="ignore"):
-        quick = float(np.dot(flat, flat)) if flat.dtype in (F32, F64) else 0.0
-        if 1e-30 < quick < math.inf or not flat.size:
-            return math.sqrt(quick)
+        squares = float(np.dot(flat, flat)) if flat.dtype in (F32, F64) else 0.0
+        if _SMALLEST_SAFE_SQUARES < squares < math.inf or not flat.size:
+            return math.sqrt(squares)
         wide = flat.astype(F64)
         scale = float(np.abs(wide).max())
         return scale * float(np.linalg.norm(wide / scale)) if scale else 0.0

@@ -2,6 +2,7 @@
 
 import math
 import secrets
+from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple, Self
 
@@ -17,11 +18,10 @@ from tunewright.tuner.measuring.measurer import Candidate
 from tunewright.tuner.measuring.messages import Recipe, Round
 from tunewright.tuner.tasks.task import Task
 
-DEFAULT_TOLERANCE = 0.25
-ONLY_AS_LOGGED = "checked only against its logged graph"
-
+_DEFAULT_TOLERANCE = 0.25
 _ATTEMPTS = (0.15, 0.5, 1.0)  # in seconds; unless one is well within the limit, the middle decides
-_BUSY = 0.1
+_BUSY = 0.1  # of the CPUs
+_BUSIEST_ALLOWED_FOR = 0.7
 _SHARE_OF_A_SPEED_UP = 0.8  # few kernels gain as much from a faster machine as the probes do
 _PROBES = ("compute", "memory")
 
@@ -51,7 +51,7 @@ class Finding(NamedTuple):
 
 
 class Checker:
-    def __init__(self, tolerance: float | None = DEFAULT_TOLERANCE) -> None:
+    def __init__(self, tolerance: float | None = _DEFAULT_TOLERANCE) -> None:
         """With no tolerance, times are not judged."""
         if tolerance is not None and not 0 <= tolerance < math.inf:
             raise InputError(f"the tolerance must not be negative, and is {tolerance:%}")
@@ -59,7 +59,8 @@ class Checker:
         self._measurers: dict[Device, LocalMeasurer] = {}
 
     def check(self, record: Record) -> Finding:
-        if not (target := target_for(record.target)):
+        target = target_for(record.target)
+        if target is None:
             return Finding(record, Verdict.OTHER_DEVICE, f"tuned on {record.target}")
         try:
             task = record.unchanged_task()
@@ -68,25 +69,17 @@ class Checker:
             return Finding(record, Verdict.STALE, str(error))
         if record.target not in self._measurers:
             self._measurers[record.target] = LocalMeasurer(target, workers=1)
-        job = job_for(task, self._measurers[record.target], secrets.randbits(32), record.cache)
-        candidates = [Candidate(record.config, Recipe.of(schedule))]
-        findings = []
-        for seconds in _ATTEMPTS if self._tolerance is not None else [0.0]:
-            result = self._measurers[record.target].compare(job, candidates, seconds, record.time)
-            (outcome,) = result.outcomes
-            if outcome.seconds is None:
-                detail = f"{outcome.status}: {outcome.detail}".removeprefix("wrong: ")
-                return Finding(record, Verdict.WRONG, detail)
-            detail = _remarks(record, outcome.code, result.busy)
-            allowed = allowance(record, _streamed_bytes(task, target), result)
-            findings.append(found := Finding(record, Verdict.OK, detail, outcome.seconds, allowed))
-            if self._tolerance is None or found.slowdown <= 1 + self._tolerance / 2:
-                return found
-        middle = sorted(findings, key=lambda finding: finding.slowdown)[len(findings) // 2]
-        if middle.slowdown <= 1 + (self._tolerance or 0):
-            return middle
-        detail = f"{middle.slowdown:.2f}x the logged time, allowing for the machine"
-        return middle._replace(verdict=Verdict.SLOWER, detail=detail)
+        measurer = self._measurers[record.target]
+        job = job_for(task, measurer, seed=secrets.randbits(32), cache=record.cache)
+        candidate = Candidate(record.config, Recipe.of(schedule))
+
+        def attempt(seconds: float) -> Finding:
+            result = measurer.compare(job, [candidate], seconds, record.time)
+            return _finding(record, result, _streamed_bytes(task, target))
+
+        if self._tolerance is None:
+            return attempt(seconds=0)
+        return _judged(map(attempt, _ATTEMPTS), self._tolerance)
 
     def close(self) -> None:
         for measurer in self._measurers.values():
@@ -99,26 +92,63 @@ class Checker:
         self.close()
 
 
-def _remarks(record: Record, code: str, busy: float) -> str:
-    remarks = [
-        "" if record.is_defined_here else ONLY_AS_LOGGED,
-        record.caveat(code),
-        "the machine was busy" if busy > _BUSY else "",
-    ]
-    return "; ".join(filter(None, remarks))
+def _finding(record: Record, result: Round, streamed_bytes: int) -> Finding:
+    """Its time is not yet judged."""
+    (outcome,) = result.outcomes
+    if outcome.seconds is None:
+        cause = "" if outcome.status == "wrong" else f"{outcome.status}: "
+        return Finding(record, Verdict.WRONG, cause + outcome.detail)
+    return Finding(
+        record,
+        Verdict.OK,
+        detail="; ".join(_remarks(record, outcome.code, result.busy)),
+        seconds=outcome.seconds,
+        allowance=allowance(record, streamed_bytes, result),
+    )
+
+
+def _judged(attempts: Iterator[Finding], tolerance: float) -> Finding:
+    """It takes no more attempts than it needs."""
+    findings = []
+    for finding in attempts:
+        if finding.verdict is Verdict.WRONG or finding.slowdown <= 1 + tolerance / 2:
+            return finding
+        findings.append(finding)
+    middle = sorted(findings, key=lambda finding: finding.slowdown)[len(findings) // 2]
+    if middle.slowdown <= 1 + tolerance:
+        return middle
+    detail = f"{middle.slowdown:.2f}x the logged time, allowing for the machine"
+    return middle._replace(verdict=Verdict.SLOWER, detail=detail)
+
+
+def _remarks(record: Record, code: str, busy: float) -> Iterator[str]:
+    if not record.is_defined_here:
+        yield "checked only against its logged graph"
+    if caveat := record.caveat(code):
+        yield caveat
+    if busy > _BUSY:
+        yield "the machine was busy"
 
 
 def allowance(record: Record, streamed_bytes: int, now: Round) -> float:
-    """Each calibration kernel counts as far as this kernel is bound by what it measures."""
-    then, slowness = record.calibration or {}, 1.0
-    if all(times.get(name, 0) > 0 for times in (then, now.calibration) for name in _PROBES):
-        streaming = min(streamed_bytes / STREAMED_BYTES * then["memory"] / record.time, 1)
-        compute, memory = (now.calibration[name] / then[name] for name in _PROBES)
-        slowness = compute * (1 - streaming) + memory * streaming
+    """How many times its logged time the state of the machine accounts for."""
+    slowness = _calibrated_slowness(record, streamed_bytes, now.calibration)
     if now.busy > _BUSY:
         # Other programs take our CPUs, and also hold up the threads that wait for those.
-        return max(slowness, 1 / (1 - min(now.busy, 0.7)) ** 2)
+        free = 1 - min(now.busy, _BUSIEST_ALLOWED_FOR)
+        return max(slowness, 1 / free**2)
     return max(slowness, math.pow(slowness, _SHARE_OF_A_SPEED_UP))
+
+
+def _calibrated_slowness(record: Record, streamed_bytes: int, now: dict[str, float]) -> float:
+    """Each calibration kernel counts as far as this kernel is bound by what it measures."""
+    then = record.calibration or {}
+    if not all(times.get(name, 0) > 0 for times in (then, now) for name in _PROBES):
+        return 1.0
+    memory_share = min(streamed_bytes / STREAMED_BYTES * then["memory"] / record.time, 1)
+    compute = now["compute"] / then["compute"]
+    memory = now["memory"] / then["memory"]
+    return compute * (1 - memory_share) + memory * memory_share
 
 
 def _streamed_bytes(task: Task, target: Target) -> int:

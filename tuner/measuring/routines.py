@@ -21,7 +21,8 @@ class PlainRoutine:
     def __init__(self, routine: Routine) -> None:
         assert routine.pattern
         self._pattern = routine.pattern
-        self._graph = graph = Graph(tuple(routine.reads), frozenset(), (routine,), routine.outputs)
+        graph = Graph(tuple(routine.reads), frozenset(), (routine,), routine.outputs)
+        self._graph = graph
         target = CpuTarget.of_host()
         self._kernel = Kernel(target, Signature.of(graph), target.compile(Schedule(graph)))
 
@@ -52,17 +53,21 @@ class PlainRoutine:
     def _sparse_product(
         self, result: Array, values: Mapping[Buffer, Array], bounds: Mapping[Buffer, Intervals]
     ) -> Intervals:
-        data, _, _, factor = self._pattern.operands
-        sizes = {buffer: np.abs(values[buffer]) for buffer in (data, factor)}
-        largest = {buffer: np.maximum(*map(np.abs, bounds[buffer])) for buffer in sizes}
-        widths = {buffer: bounds[buffer].high - bounds[buffer].low for buffer in sizes}
+        """Rounding counts by the size of the terms, and so does the doubt in either operand."""
+        data, _columns, _starts, factor = self._pattern.operands
+        largest = {
+            buffer: np.maximum(np.abs(bounds[buffer].low), np.abs(bounds[buffer].high))
+            for buffer in (data, factor)
+        }
         (size,) = self.run({**values, **largest})
         limits = np.finfo(result.dtype)
         accumulator = np.finfo(np.promote_types(result.dtype, F32))
         radius = (SUM_EPSILONS * accumulator.eps + limits.eps) * size.astype(F64)
         for buffer in (data, factor):
             if not bounds[buffer].is_exact:
-                radius += self.run({**values, **largest, buffer: widths[buffer]})[0]
+                width = bounds[buffer].high - bounds[buffer].low
+                (doubt,) = self.run({**values, **largest, buffer: width})
+                radius += doubt
         radius += np.where(size == 0, 0, limits.smallest_normal)
         return Intervals.around(result.astype(F64), radius, result.dtype)
 
@@ -79,14 +84,9 @@ class PlainRoutine:
             return [_anything(result) for result in results]
         axis = options["axis"]
         order = np.argsort(values[data], axis)
-        low, high = (
-            np.take_along_axis(end, order, axis).swapaxes(axis, -1) for end in bounds[data]
-        )
-        highest_before = np.maximum.accumulate(high, -1)[..., :-1]
-        lowest_after = np.minimum.accumulate(low[..., ::-1], -1)[..., -2::-1]
-        meets = np.zeros(low.shape, bool)
-        meets[..., 1:] |= highest_before >= low[..., 1:]
-        meets[..., :-1] |= lowest_after <= high[..., :-1]
+        low = np.take_along_axis(bounds[data].low, order, axis).swapaxes(axis, -1)
+        high = np.take_along_axis(bounds[data].high, order, axis).swapaxes(axis, -1)
+        meets = _meets_another(low, high)
         may_be_nan = (np.isnan(low) | Intervals(low, high).unbounded).any(-1, keepdims=True)
 
         def kept(ascending: Array) -> Array:
@@ -103,5 +103,16 @@ class PlainRoutine:
         return found
 
 
+def _meets_another(low: Array, high: Array) -> Array:
+    """Of intervals that are in the order of their values along the last axis."""
+    highest_before = np.maximum.accumulate(high, axis=-1)[..., :-1]
+    lowest_after = np.minimum.accumulate(low[..., ::-1], axis=-1)[..., -2::-1]
+    meets = np.zeros(low.shape, bool)
+    meets[..., 1:] |= highest_before >= low[..., 1:]
+    meets[..., :-1] |= lowest_after <= high[..., :-1]
+    return meets
+
+
 def _anything(result: Array) -> Intervals:
-    return Intervals(result, result.copy()).unbounded_where(True)
+    everywhere = np.True_
+    return Intervals(result, result.copy()).unbounded_where(everywhere)

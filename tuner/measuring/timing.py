@@ -1,10 +1,8 @@
 """Timing on a machine that is never quite quiet."""
 
 import math
-import os
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from statistics import median, median_high, quantiles
 
 import numpy as np
@@ -12,17 +10,25 @@ import numpy as np
 from tunewright.compiler.backends.target import Timer
 
 _SHORTEST_SAMPLE = 300e-6
+_SHORTEST_CALL = 1e-8
 _WARM_UP_SECONDS = 0.003  # a core that was idle takes about 2 ms to reach its full speed
-_HOPELESS, _UNPROMISING = 3.0, 1.2  # times the best so far
+_FEWEST_FOR_A_SPREAD = 3
+
+# Timing one trial.
+_HOPELESS = 3.0  # times the best so far: it is run only once
+_UNPROMISING = 1.2  # times the best so far: it gets only one turn
 _OUTDATED = 1.5  # an anchor that is so much slower costs too much, and is bound by other things
-_SUDDEN = 1.1
-_STEADY = 0.03
+_SUDDEN = 1.1  # times the last pace
+_AGREEMENT = 0.03  # between two turns
 _TURNS_OF_A_LEADER = 5
 _SAMPLES_PER_TURN = 3
 _SHORTEST_TURN = 0.0012
 _MOST_SECONDS = 0.02
+
+# Timing several in turns.
 _TURN_SECONDS = 0.002
 _FEWEST_TURNS = 3
+_QUIET_QUANTILE = 0.25
 
 
 class Stopwatch:
@@ -40,7 +46,8 @@ class Stopwatch:
 
     @property
     def spread(self) -> float | None:
-        if len(self.samples) < 3:
+        """Between the quartiles, as a share of the time."""
+        if len(self.samples) < _FEWEST_FOR_A_SPREAD:
             return None
         low, middle, high = quantiles(self.samples, method="inclusive")
         return (high - low) / middle
@@ -51,7 +58,7 @@ class Stopwatch:
         while True:
             seconds = self.once()
             if not self._evict:
-                self._calls = math.ceil(_SHORTEST_SAMPLE / max(seconds, 1e-8))
+                self._calls = math.ceil(_SHORTEST_SAMPLE / max(seconds, _SHORTEST_CALL))
             if time.perf_counter() > end:
                 return seconds
 
@@ -69,45 +76,53 @@ class Stopwatch:
 
 
 class Pacer:
-    """Times the candidates of one task, each beside the same earlier one.
+    """Times the candidates of one task, each beside the same earlier one: the anchor.
 
-    On a shared machine, speed comes and goes by half within a second. The earlier kernel's time
-    says how slow the machine is just now, so that a good candidate is not lost to a bad moment.
+    On a shared machine, speed comes and goes by half within a second. The anchor's time says how
+    slow the machine is just now, so that a good candidate is not lost to a bad moment.
     """
 
     def __init__(self) -> None:
         self._anchor: Stopwatch | None = None
         self._anchor_seconds = math.inf  # at a pace of 1, as is the best
         self._best = math.inf
-        self._latest = 1.0
+        self._last_pace = 1.0
 
     def time(self, watch: Stopwatch, best: float) -> float | None:
         """Repeat until two turns agree, and no longer than the candidate deserves.
 
         Returns the pace, unless the candidate is so far behind the `best` that it does not matter.
         """
-        if (first := watch.warm_up()) > _HOPELESS * best:
+        first = watch.warm_up()
+        if first > _HOPELESS * best:
             watch.samples.append(first)
             return None
-        turns, deadline = list[float](), time.perf_counter() + _MOST_SECONDS
+        turns: list[float] = []  # each at a pace of 1
+        deadline = time.perf_counter() + _MOST_SECONDS
         count = min(math.ceil(_SHORTEST_TURN / first), _SAMPLES_PER_TURN)
         while True:
             for _ in range(count):
                 watch.sample()
             turns.append(median(watch.samples[-count:]) / self._pace())
-            steady = median_high(turns)
-            is_behind = min(turns) > _UNPROMISING * max(best, self._best)
-            is_confirmed = sum(abs(turn / steady - 1) < _STEADY for turn in turns) > 1
-            is_done = is_behind or is_confirmed or time.perf_counter() > deadline
-            # The leaders are where luck gathers, and an anchor's error would stay for good.
-            if is_done and (steady >= self._best or len(turns) >= _TURNS_OF_A_LEADER):
+            if self._are_enough(turns, best, deadline):
                 break
             if first < _WARM_UP_SECONDS:
                 watch.refill()
+        steady = median_high(turns)
         self._best = min(self._best, steady)
         if _OUTDATED * steady < self._anchor_seconds:
-            self._anchor, self._anchor_seconds = watch, steady
+            self._anchor = watch
+            self._anchor_seconds = steady
         return watch.seconds / steady
+
+    def _are_enough(self, turns: Sequence[float], best: float, deadline: float) -> bool:
+        steady = median_high(turns)
+        # The leaders are where luck gathers, and an anchor's error would stay for good.
+        if steady < self._best and len(turns) < _TURNS_OF_A_LEADER:
+            return False
+        is_behind = min(turns) > _UNPROMISING * max(best, self._best)
+        agreeing = [turn for turn in turns if abs(turn / steady - 1) < _AGREEMENT]
+        return is_behind or len(agreeing) > 1 or time.perf_counter() > deadline
 
     def _pace(self) -> float:
         """A sudden slowness must last, since the anchor's threads may only have been asleep."""
@@ -117,24 +132,27 @@ class Pacer:
             self._anchor.refill()
         pace = self._anchor.once() / self._anchor_seconds
         deadline = time.perf_counter() + _WARM_UP_SECONDS
-        while pace > _SUDDEN * self._latest and time.perf_counter() < deadline:
+        while pace > _SUDDEN * self._last_pace and time.perf_counter() < deadline:
             pace = min(pace, self._anchor.once() / self._anchor_seconds)
-        self._latest = pace
+        self._last_pace = pace
         return pace
 
 
 def time_in_turns(
     watches: Sequence[Stopwatch], seconds: float, gauges: Sequence[Stopwatch] = ()
-) -> list[float]:
-    """The seconds of each watch and then of each gauge, all at one speed of the machine."""
+) -> dict[Stopwatch, float]:
+    """The seconds of each, all at one speed of the machine. A gauge's turn is one sample."""
     if not watches:
-        return []
-    deadline, rounds = time.perf_counter() + seconds, list[list[float]]()
+        return {}
+    deadline = time.perf_counter() + seconds
+    rounds: list[list[float]] = []
+    order = list(watches)
     while time.perf_counter() < deadline or len(rounds) < _FEWEST_TURNS:
-        order = 1 if len(rounds) % 2 else -1
-        turns = [_take_turn(watch, _TURN_SECONDS) for watch in watches[::order]][::order]
-        rounds.append([*turns, *(_take_turn(gauge, 0) for gauge in gauges)])
-    return levelled(rounds, len(watches))
+        order.reverse()  # so that none always follows the same one
+        turns = {watch: _take_turn(watch, _TURN_SECONDS) for watch in order}
+        gauged = [_take_turn(gauge, seconds=0) for gauge in gauges]
+        rounds.append([turns[watch] for watch in watches] + gauged)
+    return dict(zip([*watches, *gauges], levelled(rounds, judges=len(watches))))
 
 
 def levelled(rounds: Sequence[Sequence[float]], judges: int) -> list[float]:
@@ -143,37 +161,18 @@ def levelled(rounds: Sequence[Sequence[float]], judges: int) -> list[float]:
     Plain medians would not do: with two speeds of the machine, each might land on another one.
     """
     logs = np.log(rounds)
-    levels = np.median((logs - np.median(logs, axis=0))[:, :judges], axis=1, keepdims=True)
-    times: list[float] = np.exp(np.median(logs - levels, 0) + np.quantile(levels, 0.25)).tolist()
+    deviations = logs - np.median(logs, axis=0)
+    slowness = np.median(deviations[:, :judges], axis=1, keepdims=True)  # of each round
+    typical = np.median(logs - slowness, axis=0)
+    times: list[float] = np.exp(typical + np.quantile(slowness, _QUIET_QUANTILE)).tolist()
     return times
 
 
 def _take_turn(watch: Stopwatch, seconds: float) -> float:
-    """The last one has emptied the caches, and may have let the threads fall asleep."""
-    watch.warm_up()
-    first, end = len(watch.samples), time.perf_counter() + seconds
+    watch.warm_up()  # the last turn has emptied the caches, and may have let threads fall asleep
+    earlier = len(watch.samples)
+    end = time.perf_counter() + seconds
     watch.sample()
     while time.perf_counter() < end:
         watch.sample()
-    return median(watch.samples[first:])
-
-
-class Neighbours:
-    """How much of our CPUs other programs take, from the moment this is made."""
-
-    def __init__(self) -> None:
-        self._start = self._reading()
-
-    def share(self) -> float:
-        used, own, passed = (now - then for now, then in zip(self._reading(), self._start))
-        tick = 1 / os.sysconf("SC_CLK_TCK")  # the kernel counts no finer
-        return min(max((used - own - 2 * tick) / (passed * len(os.sched_getaffinity(0))), 0), 1)
-
-    @staticmethod
-    def _reading() -> tuple[float, float, float]:
-        ours = {f"cpu{number}" for number in os.sched_getaffinity(0)}
-        rows = (line.split() for line in Path("/proc/stat").read_text().splitlines())
-        ticks = sum(
-            int(row[field]) for row in rows if row[0] in ours for field in (1, 2, 3, 6, 7, 8)
-        )
-        return ticks / os.sysconf("SC_CLK_TCK"), time.process_time(), time.perf_counter()
+    return median(watch.samples[earlier:])

@@ -17,6 +17,8 @@ from tunewright.compiler.errors import InputError
 from tunewright.tuner.measuring.bench import Bench
 from tunewright.tuner.measuring.messages import Outcome
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # lowering makes many small objects, and few cycles
+
 
 class WorkerLost(Exception):
     """The process is gone. `outcome` says how."""
@@ -27,6 +29,8 @@ class WorkerLost(Exception):
 
 
 class Worker:
+    """A request names a method of `Bench`. Its answer is that method's result, or an exception."""
+
     def __init__(self, target: Target) -> None:
         ours, theirs = socket.socketpair()
         # The BLAS behind the reference must leave no threads spinning while a candidate is timed.
@@ -34,14 +38,10 @@ class Worker:
             "OPENBLAS_NUM_THREADS": "1",
             "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
         }
+        program = f"from {__name__} import serve; serve({theirs.fileno()})"
         with theirs:
             self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-c",
-                    f"from {__name__} import serve; serve({theirs.fileno()})",
-                ],
+                [sys.executable, "-P", "-c", program],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
@@ -67,17 +67,15 @@ class Worker:
             if not self.connection.poll(timeout):
                 self.close()
                 raise WorkerLost("timeout", f"no answer within {timeout:.3g} s")
-            is_result, answer = self.connection.recv()
+            answer = self.connection.recv()
         except (EOFError, ConnectionError):
-            code = self._process.wait()
+            return_code = self._process.wait()
             self.close()
-            raise WorkerLost(
-                "crashed", signal.strsignal(-code) or "" if code < 0 else f"exit status {code}"
-            ) from None
-        if is_result:
-            return answer
-        self.close()
-        raise answer
+            raise WorkerLost("crashed", _cause_of_death(return_code)) from None
+        if isinstance(answer, Exception):
+            self.close()
+            raise answer
+        return answer
 
     def call(self, method: str, *arguments: Any, timeout: float | None) -> Any:
         self.send(method, *arguments)
@@ -96,16 +94,22 @@ def serve(descriptor: int) -> None:
     with contextlib.suppress(EOFError, ConnectionError):
         bench = Bench(connection.recv())
         gc.freeze()
-        gc.set_threshold(50_000)  # lowering makes many small objects, and few cycles
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         while True:
             method, arguments = connection.recv()
             try:
-                answer = True, getattr(bench, method)(*arguments)
+                answer = getattr(bench, method)(*arguments)
             except InputError as error:
-                answer = False, error
+                answer = error
             except Exception as error:  # whatever it was, this process can no longer be trusted
-                answer = False, WorkerLost("crashed", f"{type(error).__name__}: {error}")
+                answer = WorkerLost("crashed", f"{type(error).__name__}: {error}")
             connection.send(answer)
+
+
+def _cause_of_death(return_code: int) -> str:
+    if return_code < 0:
+        return signal.strsignal(-return_code) or ""
+    return f"exit status {return_code}"
 
 
 def _leave_with_parent() -> None:
