@@ -11,8 +11,9 @@ from tunewright.compiler.backends.target import Target
 from tunewright.compiler.errors import InputError
 from tunewright.tuner.dispatch.building import timed_code
 from tunewright.tuner.logs.best import Leaderboards
-from tunewright.tuner.logs.history import TaskHistory, TuningLog
+from tunewright.tuner.logs.history import TaskHistory
 from tunewright.tuner.logs.record import Record
+from tunewright.tuner.logs.tuning_log import TuningLog
 from tunewright.tuner.measuring.jobs import job_for
 from tunewright.tuner.measuring.local import LocalMeasurer
 from tunewright.tuner.measuring.measurer import Measurer
@@ -40,7 +41,8 @@ class Refresh(NamedTuple):
 
 def refresh(log: Path) -> Iterator[Refresh]:
     """Each new round is appended to the log."""
-    for device, winners in groupby(Leaderboards.read([log]).winners(), lambda r: r.target):
+    all_winners = Leaderboards.read([log]).winners()
+    for device, winners in groupby(all_winners, lambda record: record.target):
         target = target_for(device)
         if target is None:
             yield from (Refresh(record, Status.OTHER_DEVICE) for record in winners)
@@ -54,7 +56,7 @@ def _refresh_device(log: Path, target: Target, winners: list[Record]) -> Iterato
         try:
             task = record.unchanged_task()
             if _is_current(record, task, target):
-                yield Refresh(record, Status.CURRENT, record)
+                yield Refresh(record, Status.CURRENT, after=record)
             else:
                 outdated.append((task, record))
         except InputError as error:
@@ -63,17 +65,18 @@ def _refresh_device(log: Path, target: Target, winners: list[Record]) -> Iterato
         tuning_log = TuningLog(log, [task for task, _ in outdated], target)
         with LocalMeasurer(target) as measurer:
             for task, record in outdated:
-                yield _timed_again(
-                    record, TaskHistory(tuning_log, task, target, record.cache), measurer
-                )
+                history = TaskHistory(tuning_log, task, target, record.cache)
+                yield _timed_again(record, history, measurer)
 
 
 def _is_current(record: Record, task: Task, target: Target) -> bool:
     config = task.space(target).completed(record.config)
-    if config is None and not record.is_defined_here:
+    if config is None:
+        if record.is_defined_here:
+            return False
         raise InputError("its knobs are not the built-in template's; give its file with --import")
     try:
-        return config is not None and code_digest(timed_code(task, target, config)) == record.code
+        return code_digest(timed_code(task, target, config)) == record.code
     except InputError:
         return False
 
@@ -82,9 +85,9 @@ def _timed_again(before: Record, history: TaskHistory, measurer: Measurer) -> Re
     leaders = [history.space.nearest(before.config), *contenders(history, {})]
     job = job_for(history.task, measurer, cache=before.cache)
     known = len(history.records)
-    final_round(history, measurer, job, leaders, _ROUND_SECONDS, {})
+    final_round(history, measurer, job, leaders, seconds=_ROUND_SECONDS, fixed={})
     new = history.records[known:]
     if any(record.status == "ok" for record in new):
-        return Refresh(before, Status.REFRESHED, history.winner)
+        return Refresh(before, Status.REFRESHED, after=history.winner)
     detail = f"{new[0].status}: {new[0].detail}" if new else "none of its configs can be built"
     return Refresh(before, Status.FAILED, detail=detail)

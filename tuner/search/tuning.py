@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,25 +12,30 @@ from tunewright.compiler.errors import InputError, unknown_name
 from tunewright.ops.templates.knobs import Config
 from tunewright.tuner.errors import TuningError
 from tunewright.tuner.logs.files import PathLike, default_log
-from tunewright.tuner.logs.history import TaskHistory, TuningLog
-from tunewright.tuner.logs.record import Record
+from tunewright.tuner.logs.history import TaskHistory
+from tunewright.tuner.logs.tuning_log import TuningLog
 from tunewright.tuner.measuring.jobs import job_for
 from tunewright.tuner.measuring.local import LocalMeasurer
 from tunewright.tuner.measuring.measurer import Measurer
-from tunewright.tuner.search.search import Budget, Result, Search
+from tunewright.tuner.search.search import Budget, Result, Search, Watcher
 from tunewright.tuner.search.strategies import STRATEGIES
 from tunewright.tuner.tasks.task import Task, as_task
 
-DEFAULT_SECONDS = 10.0
+_DEFAULT_SECONDS = 10.0
+_CACHE_STATES = ("warm", "cold")
 
-_FINAL_SHARE = 0.07
-_FINAL_SECONDS = (0.1, 1.5)
+_FINAL_SHARE = 0.07  # of a task's budget
+_SHORTEST_FINAL_SECONDS = 0.1
+_LONGEST_FINAL_SECONDS = 1.5
 _FINAL_SETUP_SECONDS = 0.3  # for compiling the finalists
+_USUAL_TRIALS_PER_SECOND = 20
+
 _FIRST_SHARE = 0.3  # of a total budget, spread evenly
 _SLICE_SECONDS = 1.0
+_FIRST_HOPE = 0.3  # the share of a task's time that is expected to be won, before any trial
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Options:
     seconds: float | None = None  # for each task
     trials: int | None = None
@@ -47,105 +52,114 @@ class Options:
     inputs: Sequence[Any] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("seconds", "trials", "total_seconds", "timeout"):
-            value, kind = getattr(self, name), int if name == "trials" else int | float
-            if value is not None and not (isinstance(value, kind) and 0 < value < math.inf):
-                noun = "integer" if kind is int else "number"
-                raise InputError(f"{name} must be a positive {noun}, not {value!r}")
+        _check_positive("seconds", self.seconds)
+        _check_positive("trials", self.trials, is_integer=True)
+        _check_positive("total_seconds", self.total_seconds)
+        _check_positive("timeout", self.timeout)
         if self.total_seconds and (self.seconds or self.trials):
             raise InputError(
                 "give total_seconds, or seconds and trials for each workload, but not both"
             )
         if not isinstance(self.seed, int) or self.seed < 0:
             raise InputError(f"seed must be an integer that is not negative, not {self.seed!r}")
-        for name, choices in (("strategy", STRATEGIES), ("cache", ("warm", "cold"))):
-            if getattr(self, name) not in choices:
-                raise InputError(unknown_name(name, getattr(self, name), choices))
+        if self.strategy not in STRATEGIES:
+            raise InputError(unknown_name("strategy", self.strategy, STRATEGIES))
+        if self.cache not in _CACHE_STATES:
+            raise InputError(unknown_name("cache", self.cache, _CACHE_STATES))
+
+    @property
+    def budget(self) -> Budget:
+        """Of each task, with its final round, where there is no total."""
+        if self.seconds is None and self.trials is None:
+            return Budget(seconds=_DEFAULT_SECONDS)
+        return Budget(seconds=self.seconds or math.inf, trials=self.trials or math.inf)
 
 
 class Tuning:
-    """`weights` says how often each task runs. `watcher` gets each trial, and None at a final."""
+    """`weights` says how often each task runs."""
 
     def __init__(
-        self,
-        weights: Mapping[Task, float],
-        options: Options,
-        watcher: Callable[[Search, Record | None], None] = lambda *_: None,
+        self, weights: Mapping[Task, float], options: Options, watcher: Watcher = lambda *_: None
     ) -> None:
-        self._start = time.monotonic()
-        self._weights, self._options, self._watcher = weights, options, watcher
         self.searches: dict[Task, Search] = {}
         self.finished: list[Search] = []
+        self._start = time.monotonic()
+        self._weights = weights
+        self._options = options
+        self._watcher = watcher
 
     def run(self, on_finish: Callable[[Search], None] = lambda _: None) -> None:
-        options = self._options
-        with self._measurer() as measurer:
-            jobs = {
-                task: job_for(task, measurer, options.seed, options.cache, options.inputs)
-                for task in self._weights
-            }
-            target = measurer.target
-            fixed = {task: _locks(task, target, options.fixed) for task in jobs}
-            self.tuning_log = TuningLog(options.log or default_log(target.device), jobs, target)
-
-            def begin(task: Task) -> Search:
-                history = TaskHistory(self.tuning_log, task, target, options.cache)
-                search = Search(
-                    history,
-                    measurer,
-                    jobs[task],
-                    options.strategy,
-                    options.seed,
-                    fixed[task],
-                    self._watcher,
-                )
-                return self.searches.setdefault(task, search)
-
-            def finish(search: Search, seconds: float) -> None:
-                search.finish(seconds)
+        with _measurer_for(self._options) as measurer:
+            searches = self._begin_searches(measurer)
+            if self._options.total_seconds:
+                finished = self._run_together(searches, self._options.total_seconds)
+            else:
+                finished = self._run_in_turn(searches, self._options.budget)
+            for search in finished:
                 self.finished.append(search)
                 on_finish(search)
 
-            if options.total_seconds:
-                final = _final_seconds(options.total_seconds / len(jobs))
-                self._share(
-                    begin, options.total_seconds - len(jobs) * (final + _FINAL_SETUP_SECONDS)
-                )
-                for search in self.searches.values():
-                    finish(search, final)
-                return
-            seconds = options.seconds or (math.inf if options.trials else DEFAULT_SECONDS)
-            for task in jobs:
-                late = 0 if self.searches else time.monotonic() - self._start
-                final = _final_seconds(min(seconds, (options.trials or math.inf) / 20))
-                budget = max(seconds - late - final - _FINAL_SETUP_SECONDS, seconds / 2)
-                (search := begin(task)).run(Budget(budget, options.trials or math.inf))
-                finish(search, final)
+    def _begin_searches(self, measurer: Measurer) -> Iterator[Search]:
+        """Each begins only when it is asked for, so that it learns from those before it.
 
-    def _measurer(self) -> Measurer:
+        All the tasks are checked first, since bad input should cost no search.
+        """
         options = self._options
-        if options.cluster is not None:
-            from tunewright.tuner.measuring.cluster import ClusterMeasurer
-
-            return ClusterMeasurer(
-                options.cluster, options.target or "cpu", options.device, options.timeout
+        target = measurer.target
+        jobs = {
+            task: job_for(
+                task, measurer, seed=options.seed, cache=options.cache, inputs=options.inputs
             )
-        if options.device is not None:
-            raise InputError("device chooses among a cluster's devices, and there is no cluster")
-        return LocalMeasurer(as_target(options.target or "cpu"), options.timeout)
+            for task in self._weights
+        }
+        fixed = {task: _locks(task, target, options.fixed) for task in jobs}
+        tuning_log = TuningLog(options.log or default_log(target.device), jobs, target)
+        for task, job in jobs.items():
+            self.searches[task] = Search(
+                TaskHistory(tuning_log, task, target, options.cache),
+                measurer,
+                job,
+                strategy=options.strategy,
+                seed=options.seed,
+                fixed=fixed[task],
+                watcher=self._watcher,
+            )
+            yield self.searches[task]
 
-    def _share(self, begin: Callable[[Task], Search], seconds: float) -> None:
+    def _run_in_turn(self, searches: Iterator[Search], budget: Budget) -> Iterator[Search]:
+        """Each under the same budget. Yields each as it is finished."""
+        final = _final_seconds(min(budget.seconds, budget.trials / _USUAL_TRIALS_PER_SECOND))
+        for number, search in enumerate(searches):
+            seconds = budget.seconds - final - _FINAL_SETUP_SECONDS
+            if number == 0:  # it pays for all that came before its own clock began
+                seconds -= time.monotonic() - self._start - search.elapsed
+            search.run(Budget(seconds=max(seconds, budget.seconds / 2), trials=budget.trials))
+            search.finish(final)
+            yield search
+
+    def _run_together(self, searches: Iterator[Search], total_seconds: float) -> Iterator[Search]:
         """After a first look at each, every slice goes to the task with the most time to win."""
-        deadline = self._start + seconds
-        for task in self._weights:
-            search = begin(task)
-            search.run(Budget(), until=_FIRST_SHARE * seconds / len(self._weights))
-        while (left := deadline - time.monotonic()) > 0:
-            hopeful = [s for s in self.searches.values() if not s.stopped and s.best < math.inf]
-            if not hopeful:
-                return
-            search = max(hopeful, key=lambda s: self._weights[s.task] * _expected_gain(s))
-            search.run(Budget(), until=search.elapsed + min(left, _SLICE_SECONDS))
+        count = len(self._weights)
+        final = _final_seconds(total_seconds / count)
+        seconds = total_seconds - count * (final + _FINAL_SETUP_SECONDS)
+        for search in searches:
+            search.run(Budget(), until=_FIRST_SHARE * seconds / count)
+        while (left := self._start + seconds - time.monotonic()) > 0:
+            chosen = self._most_promising()
+            if chosen is None:
+                break
+            chosen.run(Budget(), until=chosen.elapsed + min(left, _SLICE_SECONDS))
+        for search in self.searches.values():
+            search.finish(final)
+            yield search
+
+    def _most_promising(self) -> Search | None:
+        gains = {
+            search: self._weights[task] * _expected_gain(search)
+            for task, search in self.searches.items()
+            if not search.stopped and search.best < math.inf
+        }
+        return max(gains, key=lambda search: gains[search], default=None)
 
 
 def tune(
@@ -171,30 +185,50 @@ def tune(
     """
     task = as_task(task)
     options = Options(
-        seconds,
-        trials,
-        None,
-        log,
-        target,
-        strategy,
-        seed,
-        cache,
-        timeout,
-        cluster,
-        device,
-        fixed or {},
-        inputs,
+        seconds=seconds,
+        trials=trials,
+        log=log,
+        target=target,
+        strategy=strategy,
+        seed=seed,
+        cache=cache,
+        timeout=timeout,
+        cluster=cluster,
+        device=device,
+        fixed=fixed or {},
+        inputs=inputs,
     )
-    (tuning := Tuning({task: 1}, options)).run()
-    if result := tuning.searches[task].result():
-        return result
-    raise TuningError(why_nothing_succeeded(tuning.searches[task]))
+    tuning = Tuning({task: 1}, options)
+    tuning.run()
+    search = tuning.searches[task]
+    result = search.result()
+    if result is None:
+        raise TuningError(why_nothing_succeeded(search))
+    return result
 
 
 def why_nothing_succeeded(search: Search) -> str:
-    failure = next((r for r in search.history.records if r.status != "ok"), None)
+    failure = next((record for record in search.history.records if record.status != "ok"), None)
     cause = f"; the first was {failure.status} ({failure.detail})" if failure else ""
     return f"no trial of {search.task} succeeded{cause}"
+
+
+def _check_positive(name: str, value: float | None, *, is_integer: bool = False) -> None:
+    kinds = (int,) if is_integer else (int, float)
+    if value is not None and not (isinstance(value, kinds) and 0 < value < math.inf):
+        noun = "integer" if is_integer else "number"
+        raise InputError(f"{name} must be a positive {noun}, not {value!r}")
+
+
+def _measurer_for(options: Options) -> Measurer:
+    target = options.target or "cpu"
+    if options.cluster is not None:
+        from tunewright.tuner.measuring.cluster import ClusterMeasurer
+
+        return ClusterMeasurer(options.cluster, target, options.device, options.timeout)
+    if options.device is not None:
+        raise InputError("device chooses among a cluster's devices, and there is no cluster")
+    return LocalMeasurer(as_target(target), timeout=options.timeout)
 
 
 def _locks(task: Task, target: Target, fixed: Config) -> Config:
@@ -203,15 +237,15 @@ def _locks(task: Task, target: Target, fixed: Config) -> Config:
     return {name: config[name] for name in fixed}
 
 
-def _final_seconds(budget: float) -> float:
-    return min(max(_FINAL_SHARE * budget, _FINAL_SECONDS[0]), _FINAL_SECONDS[1])
+def _final_seconds(task_seconds: float) -> float:
+    return min(max(_FINAL_SHARE * task_seconds, _SHORTEST_FINAL_SECONDS), _LONGEST_FINAL_SECONDS)
 
 
 def _expected_gain(search: Search) -> float:
     """Seconds per call for each second of search: what the latest half won, and a fading hope."""
-    earlier = min(
-        (seconds for when, seconds in search.timeline if when <= search.elapsed / 2),
-        default=search.best,
-    )
-    hope = 0.3 * search.best / math.sqrt(len(search.history.records) + 1)
-    return (min(earlier, 2 * search.best) - search.best + hope) / (search.elapsed + _SLICE_SECONDS)
+    halfway = search.elapsed / 2
+    early_times = [entry.seconds for entry in search.timeline if entry.elapsed <= halfway]
+    best_at_halfway = min(early_times, default=search.best)
+    won = min(best_at_halfway - search.best, search.best)  # a leap is unlikely to repeat
+    hope = _FIRST_HOPE * search.best / math.sqrt(len(search.history.records) + 1)
+    return (won + hope) / (search.elapsed + _SLICE_SECONDS)

@@ -2,12 +2,13 @@
 
 from tunewright.ops.templates.knobs import Config
 from tunewright.tuner.search.strategies.strategy import SearchContext, Strategy
+from tunewright.tuner.search.strategies.visited import Visited
 
 
 class GridSearch(Strategy):
-    def __init__(self, context: SearchContext) -> None:
-        super().__init__(context)
-        self._configs = self.space.configs(context.fixed)
+    def __init__(self, context: SearchContext, visited: Visited) -> None:
+        super().__init__(context, visited)
+        self._remaining = context.plan.space.configs(context.fixed)
 
     def propose(self, count: int, progress: float) -> list[Config]:
-        return self.claim(self._configs, count)
+        return self.visited.claim(self._remaining, count)
