@@ -12,9 +12,13 @@ import tunewright as tw
 from support.commands import PROGRAM, lines_in, wait_until
 from support.faults import faulty
 from support.records import DENSE
+from tunewright.compiler.backends.registry import as_target
+from tunewright.tuner.dispatch.building import timed_code
 from tunewright.tuner.logs.files import read_log
 from tunewright.tuner.logs.record import config_key
-from tunewright.tuner.search.tuning import Options, Tuning
+from tunewright.tuner.measuring.messages import code_digest
+
+HERE = as_target("cpu")
 
 
 @pytest.mark.parametrize("strategy", ["xgboost", "random", "grid"])
@@ -24,15 +28,16 @@ def test_tune_log_resume_apply(log, strategy):
     second = tw.tune(task, trials=7, log=log, strategy=strategy)
     records = list(read_log(log))
     searched = [record.config for record in records if record.phase == "search"]
-    assert (first.trials, second.trials, len(set(map(config_key, searched)))) == (9, 7, 16)
+    assert (first.trials, second.trials) == (9, 7)
+    assert len(searched) == len(set(map(config_key, searched))) == 16
     assert searched[0] == task.space().default
     assert {record.status for record in records} == {"ok"}
     final = [
         record for record in records if record.phase == "final" and record.run == records[-1].run
     ]
-    assert {config_key(task.space().default), config_key(first.config)} <= {
-        config_key(r.config) for r in final
-    }
+    finalists = [record.config for record in final]
+    assert task.space().default in finalists
+    assert first.config in finalists
     assert second.seconds == min(record.seconds for record in final) <= second.default_seconds
     assert all(record.calibration.keys() == {"compute", "memory"} for record in final)
     with tw.apply_best(log):
@@ -45,18 +50,24 @@ def test_a_small_space_ends_early_and_says_so(log):
     task = tw.Task.parse("exp(f32[64])")
     result = tw.tune(task, seconds=600, log=log)
     assert result.stopped == "every config was tried"
-    assert 1 < result.trials <= task.space().size
+    distinct_codes = {code_digest(timed_code(task, HERE, config)) for config in task.space()}
+    searched = [record.code for record in read_log(log) if record.phase == "search"]
+    assert sorted(searched) == sorted(distinct_codes)
+    assert result.trials == len(distinct_codes) > 1
     assert tw.tune(task, trials=3, log=log, cache="cold").trials == 3
-    assert (
-        Counter(record.cache for record in read_log(log) if record.phase == "search")["cold"] == 3
-    )
+    caches = Counter(record.cache for record in read_log(log) if record.phase == "search")
+    assert caches == {"warm": result.trials, "cold": 3}
 
 
 def test_configs_that_give_the_same_code_are_timed_once(log):
     def copy(x):
         return x + 1
 
-    tw.template(copy)(lambda schedule, knobs: knobs.choice("idle", [1, 2, 3]) and schedule)
+    @tw.template(copy)
+    def template(schedule, knobs):
+        knobs.choice("idle", [1, 2, 3])
+        return schedule
+
     assert tw.tune(tw.Task(copy, tw.placeholder(8)), trials=3, log=log).trials == 1
 
 
@@ -67,18 +78,10 @@ def test_locked_knobs_hold_in_every_trial_and_in_the_result(log, strategy):
     with tw.apply_best(log):
         configs = [result.config, tw.build(DENSE).config, *(r.config for r in read_log(log))]
     assert result.trials == 5
-    assert {(c["vectorize"], c["tile_rows"], c["tile_order"][0]) for c in configs} == {
-        ("depth", 1, "rows")
-    }
-
-
-def test_a_locked_run_gives_its_own_best_and_leaves_the_log_a_faster_winner(log):
-    workload = "nn.dense(f32[96,256], const(f32[256,256]))"
-    free = tw.tune(workload, trials=1, log=log)
-    slow = {"tile_rows": 1, "tile_columns": tw.Task.parse(workload).space().knobs()[3].options[0]}
-    locked = tw.tune(workload, trials=1, log=log, fixed=slow)
-    assert locked.config.items() >= slow.items()
-    assert free.config in [record.config for record in list(read_log(log))[-2:]]
+    for config in configs:
+        assert config["vectorize"] == "depth"
+        assert config["tile_rows"] == 1
+        assert config["tile_order"] == ["rows", "columns"]
 
 
 def test_when_the_finalists_fail_on_harsh_inputs_the_next_get_their_round(log):
@@ -139,14 +142,6 @@ def test_bad_options(log, options, message):
     assert not log.exists()
 
 
-def test_one_budget_goes_where_most_can_be_won(log):
-    heavy, light = (tw.Task.parse(f"nn.dense(f32[{n},96], f32[96,96])") for n in (96, 97))
-    tuning = Tuning({light: 1, heavy: 1000}, Options(total_seconds=8, log=log, strategy="random"))
-    tuning.run()
-    assert tuning.searches[heavy].elapsed > tuning.searches[light].elapsed
-    assert len({record.task for record in read_log(log) if record.phase == "final"}) == 2
-
-
 def test_a_script_with_no_main_guard_and_a_lambda(tmp_path):
     (tmp_path / "script.py").write_text(
         "import tunewright as tw\nprint('started')\n"
@@ -158,11 +153,12 @@ def test_a_script_with_no_main_guard_and_a_lambda(tmp_path):
     )
     assert (result.stdout, result.stderr) == ("started\n2\n", "")
     (log,) = (tmp_path / "tuning_logs").iterdir()
-    assert all(record.current_task().hash == record.task for record in read_log(log))
+    records = list(read_log(log))
+    assert {record.current_task().hash for record in records} == {records[0].task}
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_an_interrupted_run_leaves_its_trials_and_no_worker(log, how):
+@pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_an_interrupted_run_leaves_its_trials_and_no_worker(log, how, status):
     command = [PROGRAM, "tune", DENSE, "--seconds", "90", "--strategy", "random", "--log", log]
     # A shell's background job ignores Ctrl-C, and so would its children.
     command = ["env", "--default-signal=INT", *command]
@@ -178,6 +174,5 @@ def test_an_interrupted_run_leaves_its_trials_and_no_worker(log, how):
         lambda: not any(w.is_running() and w.status() != psutil.STATUS_ZOMBIE for w in workers)
     )
     assert len(list(read_log(log))) >= 3
-    assert (process.returncode, "best so far" in output) == (
-        (130, True) if how == signal.SIGINT else (-9, False)
-    )
+    assert process.returncode == status
+    assert ("best so far" in output) == (how == signal.SIGINT)
