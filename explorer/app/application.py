@@ -10,8 +10,9 @@ from tunewright.compiler.backends.target import Target
 from tunewright.explorer.app.picker import Picker
 from tunewright.explorer.app.workbench import Workbench
 from tunewright.explorer.imports import import_files
-from tunewright.tuner.logs.history import TaskHistory, TuningLog
+from tunewright.tuner.logs.history import TaskHistory
 from tunewright.tuner.logs.record import Record
+from tunewright.tuner.logs.tuning_log import TuningLog
 from tunewright.tuner.tasks.task import Task
 
 
@@ -35,11 +36,8 @@ class Explorer(App[None]):
         self.push_screen(self.workbench or self._picker())
 
     async def on_event(self, event: events.Event) -> None:
-        if (
-            self.workbench
-            and isinstance(event, events.InputEvent | events.Resize)
-            and not isinstance(event, events.MouseMove)
-        ):
+        causes_drawing = isinstance(event, events.InputEvent | events.Resize)
+        if self.workbench and causes_drawing and not isinstance(event, events.MouseMove):
             self.workbench.evaluator.touch()
         await super().on_event(event)
 
@@ -51,10 +49,8 @@ class Explorer(App[None]):
         self.push_screen(self._picker())
 
     def _picker(self) -> Picker:
-        logged = {
-            _label(leaderboard.sample): leaderboard.sample
-            for leaderboard in self._tuning_log.leaderboards
-        }
+        records = (leaderboard.first for leaderboard in self._tuning_log.leaderboards)
+        logged = {_identity(record): record for record in records}
         return Picker(list(logged.values()), self._open, self._leave_picker)
 
     def _leave_picker(self) -> None:
@@ -71,10 +67,11 @@ class Explorer(App[None]):
         if self.workbench:
             self.workbench.evaluator.close()
             self.pop_screen()
-        self._tuning_log, self.workbench = tuning_log, opened
+        self._tuning_log = tuning_log
+        self.workbench = opened
         self.switch_screen(opened)
 
 
-def _label(record: Record) -> str:
+def _identity(record: Record) -> str:
     """An operator that is defined here is offered once, however often it was edited."""
     return record.workload if record.is_defined_here else record.key

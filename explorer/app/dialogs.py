@@ -30,7 +30,8 @@ class Report(ModalScreen[None]):
 
     def compose(self) -> ComposeResult:
         with VerticalScroll(classes="dialog") as box:
-            box.border_title, box.border_subtitle = Text(literal(self._heading)), "esc closes"
+            box.border_title = Text(literal(self._heading))
+            box.border_subtitle = "esc closes"
             yield Static(self._content())
 
     def show_results(self) -> None:
@@ -45,7 +46,9 @@ class Prompt(ModalScreen[None]):
 
     def __init__(self, heading: str, hint: str, accept: Callable[[str], None]) -> None:
         super().__init__()
-        self._heading, self._hint, self._accept = heading, hint, accept
+        self._heading = heading
+        self._hint = hint
+        self._accept = accept
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as box:

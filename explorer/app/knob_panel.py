@@ -14,6 +14,7 @@ from tunewright.explorer.literal import literal
 from tunewright.ops.templates.knobs import Knob
 
 _VALUE_WIDTH = 14
+_FIELD_WIDTH = _VALUE_WIDTH + 2  # with an arrow on each side
 
 
 class KnobPanel(Widget, can_focus=True):
@@ -41,26 +42,13 @@ class KnobPanel(Widget, can_focus=True):
         return knobs[min(self._cursor, len(knobs) - 1)] if knobs else None
 
     def render(self) -> Text:
-        session, lines, chosen = self._session, [], self.knob
-        room = max(self.size.width - _VALUE_WIDTH - 4, 1)
-        for knob in session.knobs[self._first :]:
-            is_locked, is_chosen = (
-                knob.name in session.locked,
-                bool(chosen and knob.name == chosen.name),
-            )
-            arrows = "[]" if is_locked else "◂▸" if len(knob.options) > 1 else "  "
-            value = words.setting(session.config[knob.name]).replace(" > ", ">")[:_VALUE_WIDTH]
-            name = f"{'>' if is_chosen else ' '}{literal(knob.name)[-room:]:<{room}} "
-            is_turned = session.config[knob.name] != session.history.default.get(knob.name)
-            line = Text.assemble(
-                name,
-                (arrows[0], "dim"),
-                (f"{value:^{_VALUE_WIDTH}}", "bold" * is_turned),
-                (arrows[1], "dim"),
-            )
-            line.stylize("reverse" * (is_chosen and self.has_focus))
-            lines.append(line)
-        return Text("\n").join(lines) if lines else Text("no knobs", "dim")
+        chosen = self.knob
+        if chosen is None:
+            return Text("no knobs", "dim")
+        visible = self._session.knobs[self._first_visible :]
+        return Text("\n").join(
+            self._line(knob, is_chosen=knob.name == chosen.name) for knob in visible
+        )
 
     def action_move(self, distance: int) -> None:
         self._cursor = (self._cursor + distance) % max(len(self._session.knobs), 1)
@@ -71,17 +59,50 @@ class KnobPanel(Widget, can_focus=True):
 
     def on_click(self, event: events.Click) -> None:
         """On the left or the right half of a value, a click also turns the knob."""
-        if (at := event.get_content_offset(self)) and self._first + at.y < len(self._session.knobs):
-            self._cursor = self._first + at.y
-            self.refresh()
-            if (along := at.x - (self.size.width - _VALUE_WIDTH - 2)) >= 0:
-                self.action_step(1 if along > _VALUE_WIDTH // 2 else -1)
+        offset = event.get_content_offset(self)
+        if not offset:
+            return
+        row = self._first_visible + offset.y
+        if row >= len(self._session.knobs):
+            return
+        self._cursor = row
+        self.refresh()
+        along_field = offset.x - (self.size.width - _FIELD_WIDTH)
+        if along_field >= 0:
+            self.action_step(1 if along_field > _VALUE_WIDTH // 2 else -1)
 
     def on_focus(self) -> None:
         self.refresh()
 
-    on_blur = on_focus
+    def on_blur(self) -> None:
+        self.refresh()
 
     @property
-    def _first(self) -> int:
-        return max(min(self._cursor, len(self._session.knobs) - 1) - self.size.height + 1, 0)
+    def _first_visible(self) -> int:
+        cursor = min(self._cursor, len(self._session.knobs) - 1)
+        return max(cursor - self.size.height + 1, 0)
+
+    def _line(self, knob: Knob, *, is_chosen: bool) -> Text:
+        room = max(self.size.width - _FIELD_WIDTH - 2, 1)  # less the pointer and a gap
+        pointer = ">" if is_chosen else " "
+        name = literal(knob.name)[-room:].ljust(room)
+        value = self._session.config[knob.name]
+        shown = words.setting(value).replace(" > ", ">")[:_VALUE_WIDTH]
+        is_default = value == self._session.history.default.get(knob.name)
+        left, right = self._arrows(knob)
+        line = Text.assemble(
+            f"{pointer}{name} ",
+            (left, "dim"),
+            (f"{shown:^{_VALUE_WIDTH}}", "" if is_default else "bold"),
+            (right, "dim"),
+        )
+        if is_chosen and self.has_focus:
+            line.stylize("reverse")
+        return line
+
+    def _arrows(self, knob: Knob) -> tuple[str, str]:
+        if knob.name in self._session.locked:
+            return "[", "]"
+        if len(knob.options) > 1:
+            return "◂", "▸"
+        return " ", " "

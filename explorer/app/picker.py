@@ -1,7 +1,8 @@
 """The screen that asks which workload to explore."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import ClassVar
+from enum import StrEnum
+from typing import ClassVar, NamedTuple
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -28,6 +29,19 @@ EXAMPLES = [
 _INVITATION = "Type a workload, or choose one with ↑ ↓ and enter. Esc leaves."
 
 
+class _Origin(StrEnum):
+    LOG = "log"
+    AS_LOGGED = "as logged"  # only the logged graph defines it
+    EXAMPLE = "example"
+    OPERATOR = "operator"
+
+
+class _Offer(NamedTuple):
+    origin: _Origin
+    text: str
+    record: Record | None = None
+
+
 class Picker(Screen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down", "move(1)", priority=True),
@@ -42,8 +56,10 @@ class Picker(Screen[None]):
         leave: Callable[[], None],
     ) -> None:
         super().__init__()
-        self._logged, self._open, self._leave = logged, open_task, leave
-        self._offered: list[tuple[str, str, Record | None]] = []
+        self._logged = logged
+        self._open = open_task
+        self._leave = leave
+        self._offered: list[_Offer] = []
 
     def compose(self) -> ComposeResult:
         yield Static(Text(" tunewright explore", "bold"), classes="bar")
@@ -70,44 +86,52 @@ class Picker(Screen[None]):
 
     def action_move(self, distance: int) -> None:
         options = self.query_one(OptionList)
-        (options.action_cursor_down if distance > 0 else options.action_cursor_up)()
+        if distance > 0:
+            options.action_cursor_down()
+        else:
+            options.action_cursor_up()
 
     def action_leave(self) -> None:
         self._leave()
 
-    def _choices(self) -> Iterator[tuple[str, str, Record | None]]:
+    def _all_offers(self) -> Iterator[_Offer]:
         for record in self._logged:
-            yield "log" if record.is_defined_here else "as logged", record.workload, record
-        yield from (("example", workload, None) for workload in EXAMPLES)
-        yield from (
-            ("operator", name + registry.signature_text(f), None)
-            for name, f in registry.OPERATORS.items()
-        )
+            origin = _Origin.LOG if record.is_defined_here else _Origin.AS_LOGGED
+            yield _Offer(origin, record.workload, record)
+        for workload in EXAMPLES:
+            yield _Offer(_Origin.EXAMPLE, workload)
+        for name, function in registry.OPERATORS.items():
+            yield _Offer(_Origin.OPERATOR, name + registry.signature_text(function))
 
     def _offer(self, typed: str) -> None:
-        self._offered = [
-            choice
-            for choice in self._choices()
-            if typed.partition("(")[0] + "(" * ("(" in typed) in choice[1]
-        ]
+        """Only the operator's name narrows the list, and not the arguments after it."""
+        name, bracket, _ = typed.partition("(")
+        self._offered = [offer for offer in self._all_offers() if name + bracket in offer.text]
         prompts = (
-            Text.assemble((f"{kind:10}", "dim"), literal(text)) for kind, text, _ in self._offered
+            Text.assemble((f"{offer.origin:10}", "dim"), literal(offer.text))
+            for offer in self._offered
         )
         self.query_one(OptionList).clear_options().add_options(prompts)
 
     def _choose(self, number: int) -> None:
-        kind, text, record = self._offered[number]
-        if kind != "operator":
-            self._attempt(record.current_task if record else lambda: Task.parse(text))
-            return
-        name, field = text.partition("(")[0], self.query_one(Input)
+        offer = self._offered[number]
+        if offer.record:
+            self._attempt(offer.record.current_task)
+        elif offer.origin is _Origin.EXAMPLE:
+            self._attempt(lambda: Task.parse(offer.text))
+        else:
+            name, _, _ = offer.text.partition("(")
+            self._begin_call(name)
+
+    def _begin_call(self, name: str) -> None:
+        field = self.query_one(Input)
         field.value = f"{name}("
         field.cursor_position = len(field.value)
         hint = f"{registry.summary(registry.OPERATORS[name])} Give tensors as in f32[128,64]."
         self.query_one("#hint", Static).update(Text(literal(hint)))
 
-    def _attempt(self, task: Callable[[], Task]) -> None:
+    def _attempt(self, define: Callable[[], Task]) -> None:
         try:
-            self._open(task)
+            self._open(define)
         except InputError as error:
             self.query_one("#hint", Static).update(Text(literal(error), "bold red"))

@@ -1,6 +1,5 @@
 """The main screen: knobs on the left, what they give on the right, and the speed below."""
 
-import math
 import threading
 from collections.abc import Callable
 from typing import ClassVar
@@ -9,27 +8,24 @@ from rich.console import RenderableType
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, ScrollableContainer, VerticalScroll
+from textual.containers import Horizontal
 from textual.message import Message
 from textual.screen import Screen
-from textual.widgets import DataTable, Footer, Static, TabbedContent, TabPane
+from textual.widgets import DataTable, Footer, Static, TabbedContent
 
 from tunewright.compiler.errors import InputError
-from tunewright.compiler.lowering import loop_nest
 from tunewright.explorer import words
-from tunewright.explorer.app import views
+from tunewright.explorer.app import reports
 from tunewright.explorer.app.dialogs import Prompt, Report
 from tunewright.explorer.app.evaluator import Evaluator
 from tunewright.explorer.app.knob_panel import KnobPanel
+from tunewright.explorer.app.panes import PANES, Pane, TrialsPane
+from tunewright.explorer.app.readout import readout
 from tunewright.explorer.app.session import Session
-from tunewright.explorer.charts import best_so_far
 from tunewright.explorer.literal import literal
 from tunewright.ops.templates.knobs import Config
 from tunewright.tuner.logs.history import TaskHistory
-from tunewright.tuner.logs.record import Record, config_key
 
-_TABS = ["Loops", "Why", "Trials", "Steps", "Formula", "IR", "Asm"]
-_MOST_ROWS = 200
 _SECONDS_TO_DRAW = 0.5
 _KEYS = """\
 ↑ ↓      choose a knob             u r      undo, redo
@@ -49,19 +45,20 @@ class Workbench(Screen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("s", "search", "search"),
         Binding("w", "sweep", "sweep"),
-        Binding("u", "travel(True)", "undo"),
+        Binding("u", "undo", "undo"),
         Binding("b", "best", "best"),
         Binding("question_mark", "keys", "keys"),
         Binding("q", "app.quit", "quit"),
-        *(Binding(str(n), f"tab('{tab}')", show=False) for n, tab in enumerate(_TABS, 1)),
-        *(
-            Binding(key, action, show=False)
-            for key, action in {
-                "r": "travel(False)", "d": "default", "l": "lock", "p": "pin", "c": "compare",
-                "i": "importance", "y": "python", "o": "app.pick",
-            }.items()
-        ),
-    ]  # fmt: skip
+        Binding("r", "redo", show=False),
+        Binding("d", "default", show=False),
+        Binding("l", "lock", show=False),
+        Binding("p", "pin", show=False),
+        Binding("c", "compare", show=False),
+        Binding("i", "importance", show=False),
+        Binding("y", "python", show=False),
+        Binding("o", "app.pick", show=False),
+        *(Binding(str(key), f"tab('{title}')", show=False) for key, title in enumerate(PANES, 1)),
+    ]
 
     class Measured(Message):
         def __init__(self, drawn: threading.Event) -> None:
@@ -72,62 +69,37 @@ class Workbench(Screen[None]):
         super().__init__()
         self.session = Session(history)
         self.evaluator = Evaluator(history, self._on_evaluator_thread)
-        self._nests = ("", "")  # the one before, and the one on screen
-        self._trials: list[Record] = []
-        self._drawn: object = None
+        self._drawn: tuple[Pane, object] | None = None  # the pane in sight, and its state
         self._message = Text()
 
     def compose(self) -> ComposeResult:
-        title = Text.assemble(
-            " ",
-            (literal(self.session.task), "bold"),
-            f"  {literal(self.session.target.device)}",
-            no_wrap=True,
-        )
-        yield Static(title, classes="bar")
+        task = literal(self.session.task)
+        device = literal(self.session.target.device)
+        yield Static(Text.assemble(" ", (task, "bold"), "  ", device, no_wrap=True), classes="bar")
         with Horizontal():
             yield KnobPanel(self.session)
             with TabbedContent():
-                for tab in _TABS:
-                    with TabPane(tab, id=tab):
-                        if tab == "Trials":
-                            yield Static(id="chart")
-                            yield DataTable[Text](cursor_type="row")
-                        else:
-                            pane = VerticalScroll if tab == "Why" else ScrollableContainer
-                            yield pane(
-                                Static(id=f"{tab}-text", classes="" if tab == "Why" else "code")
-                            )
+                for title, pane in PANES.items():
+                    yield pane(title, self.session, self.evaluator)
         yield Static(id="readout")
         yield Static(id="message")
         yield Footer(show_command_palette=False)
 
     def on_mount(self) -> None:
-        self.query_one(DataTable).add_columns("time", "by", "against the default")
         self.query_one("Tabs").can_focus = False
         self.query_one(KnobPanel).focus()
         self._moved()
         self.evaluator.start()
 
     def show_results(self) -> None:
-        evaluator = self.evaluator
-        self.query_one("#readout", Static).update(views.readout(self.session, evaluator))
-        status = (
-            Text(literal(evaluator.problem), "bold red") if evaluator.problem else self._message
-        )
-        if not status and evaluator.is_searching:
-            status = Text(
-                f"searching: {evaluator.search.trials if evaluator.search else 0} trials; s pauses",
-                "green",
-            )
-        elif not status and evaluator.search_ending:
-            status = Text(f"search: {evaluator.search_ending}; b goes to the best", "dim")
-        self.query_one("#message", Static).update(status)
+        self.query_one("#readout", Static).update(readout(self.session, self.evaluator))
+        self.query_one("#message", Static).update(self._status())
         self._show_tab()
 
     def on_workbench_measured(self, event: Measured) -> None:
         self.show_results()
-        if isinstance(top := self.app.screen, Report):
+        top = self.app.screen
+        if isinstance(top, Report):
             top.show_results()
         top.call_after_refresh(event.drawn.set)
 
@@ -139,7 +111,7 @@ class Workbench(Screen[None]):
         self._show_tab()
 
     def on_data_table_row_selected(self, event: DataTable.RowSelected) -> None:
-        self._go(self._trials[event.cursor_row].config)
+        self._go(self.query_one(TrialsPane).rows[event.cursor_row].config)
 
     def action_tab(self, tab: str) -> None:
         self.query_one(KnobPanel).focus()
@@ -152,28 +124,32 @@ class Workbench(Screen[None]):
                 Prompt(knob.name, hint, lambda text: self._moved(self.session.enter(knob, text)))
             )
 
-    def action_travel(self, is_back: bool) -> None:
-        self._do(lambda: self.session.travel(is_back))
+    def action_undo(self) -> None:
+        self._do(self.session.undo)
+
+    def action_redo(self) -> None:
+        self._do(self.session.redo)
 
     def action_default(self) -> None:
         self._go(self.session.space.nearest(self.session.fixed))
 
     def action_best(self) -> None:
-        history, fixed = self.session.history, self.session.fixed
-        if self.evaluator.search:
-            best = next(iter(history.fastest(fixed)), None)
+        history = self.session.history
+        if self.evaluator.search:  # its trials have had no final round yet
+            best = history.fastest_within(self.session.fixed)
         else:
-            best = history.winner_within(fixed)
+            best = history.winner_within(self.session.fixed)
         self._go(best.config if best else self.session.config)
 
     def action_lock(self) -> None:
         if knob := self.query_one(KnobPanel).knob:
             self.session.locked ^= {knob.name}
-            self.evaluator.set_searching(self.evaluator.is_searching, self.session.fixed)
-            self._moved(f"{knob.name} is {'' if knob.name in self.session.locked else 'un'}locked")
+            self.evaluator.lock(self.session.fixed)
+            state = "locked" if knob.name in self.session.locked else "unlocked"
+            self._moved(f"{knob.name} is {state}")
 
     def action_pin(self) -> None:
-        self.session.pinned = [*self.session.pinned, self.session.config][-2:]
+        self.session.pin()
         self._moved("pinned; c compares")
 
     def action_compare(self) -> None:
@@ -181,37 +157,40 @@ class Workbench(Screen[None]):
             self._moved("pin a config with p first")
             return
         self.evaluator.sweep(self.session.pinned)
-        self.app.push_screen(
-            Report("compare", lambda: views.comparison(self.session, self.evaluator))
-        )
+        self._report("compare", lambda: reports.comparison(self.session, self.evaluator))
 
     def action_sweep(self) -> None:
         if knob := self.query_one(KnobPanel).knob:
             self.evaluator.sweep([self.session.turned(knob, option) for option in knob.options])
             report = Report(
-                f"sweep of {knob.name}", lambda: views.sweep(self.session, self.evaluator, knob)
+                f"sweep of {knob.name}", lambda: reports.sweep(self.session, self.evaluator, knob)
             )
-            self.app.push_screen(report, lambda _: self.evaluator.sweep([]))
+            self.app.push_screen(report, callback=lambda _: self.evaluator.sweep([]))
 
     def action_importance(self) -> None:
-        chart = views.importance(self.session)
-        self.app.push_screen(Report("which knobs matter", lambda: chart))
+        chart = reports.importance(self.session)
+        self._report("which knobs matter", lambda: chart)
 
     def action_python(self) -> None:
-        self.app.push_screen(Report("Python", lambda: Text(views.python(self.session))))
+        self._report("Python", lambda: Text(reports.python(self.session)))
 
     def action_keys(self) -> None:
-        self.app.push_screen(Report("keys", lambda: Text(_KEYS)))
+        self._report("keys", lambda: Text(_KEYS))
 
     def action_search(self) -> None:
-        self.evaluator.set_searching(not self.evaluator.is_searching, self.session.fixed)
+        self.evaluator.lock(self.session.fixed)
+        self.evaluator.toggle_search()
         self.action_tab("Trials")
         self._moved()
+
+    def _report(self, heading: str, content: Callable[[], RenderableType]) -> None:
+        self.app.push_screen(Report(heading, content))
 
     def _go(self, config: Config) -> None:
         self._do(lambda: self.session.go(config))
 
     def _do(self, change: Callable[[], str | None]) -> None:
+        """Show what the change returns, or why it is refused."""
         try:
             self._moved(change() or "")
         except InputError as error:
@@ -224,74 +203,25 @@ class Workbench(Screen[None]):
         self.query_one(KnobPanel).refresh()
         self.show_results()
 
+    def _status(self) -> Text:
+        evaluator = self.evaluator
+        if evaluator.problem:
+            return Text(literal(evaluator.problem), "bold red")
+        if self._message:
+            return self._message
+        if evaluator.is_searching:
+            search = evaluator.search
+            return Text(f"searching: {search.trials if search else 0} trials; s pauses", "green")
+        if evaluator.search_ending:
+            return Text(f"search: {evaluator.search_ending}; b goes to the best", "dim")
+        return Text()
+
     def _show_tab(self) -> None:
         """Only the one in sight is worked out, and only when what it shows has changed."""
-        tab, key, evaluator = (
-            self.query_one(TabbedContent).active,
-            config_key(self.session.config),
-            self.evaluator,
-        )
-        listing = evaluator.listing[1:] if evaluator.listing[0] == key else ("", "")
-        state = (
-            tab,
-            len(self.session.history.records)
-            if tab == "Trials"
-            else (key, tab in ("Why", "IR", "Asm") and listing),
-        )
-        if state == self._drawn or not tab:
-            return
-        self._drawn = state
-        if tab == "Trials":
-            self._show_trials()
-            return
-        try:
-            content = self._content(tab, *listing)
-        except InputError as error:
-            content = Text(literal(error), "bold red")
-        self.query_one(f"#{tab}-text", Static).update(content)
-
-    def _content(self, tab: str, ir: str, assembly: str) -> RenderableType:
-        session = self.session
-        if tab == "Why":
-            return views.why(session, assembly)
-        if tab != "Loops":
-            texts = {"Formula": session.task.graph, "IR": ir or "…", "Asm": assembly or "…"}
-            return views.plain(str(texts.get(tab) or session.schedule(session.config)))
-        if (nest := loop_nest(session.schedule(session.config))) != self._nests[1]:
-            self._nests = self._nests[1], nest
-        lines, first = views.loop_lines(nest, self._nests[0])
-        if first is not None:
-            pane = self.query_one("#Loops ScrollableContainer")
-            if not (
-                self._nests[0] and pane.scroll_y <= first < pane.scroll_y + pane.size.height - 2
-            ):
-                self.call_after_refresh(pane.scroll_to, y=first - 2, animate=False)
-        return lines
-
-    def _show_trials(self) -> None:
-        history, table = self.session.history, self.query_one(DataTable)
-        records, row = list(history.records), table.cursor_row
-        times = [record.time for record in records if record.phase != "final"]
-        self.query_one("#chart", Static).update(
-            best_so_far(times, max(self.query_one(TabbedContent).size.width - 1, 20), 4)
-        )
-        ranked = views.leaderboard(records)
-        self._trials = ranked[:_MOST_ROWS] + [
-            record for record in ranked[_MOST_ROWS:] if record.time == math.inf
-        ]
-        table.clear()
-        for record in self._trials:
-            time = (
-                Text(words.duration(record.time))
-                if record.time < math.inf
-                else Text(literal(record.status), "bold red")
-            )
-            table.add_row(
-                time,
-                Text(record.phase, "dim"),
-                Text(views.differences(record.config, history.default)),
-            )
-        table.move_cursor(row=row)
+        pane = self.query_one(TabbedContent).active_pane
+        if isinstance(pane, Pane) and self._drawn != (pane, pane.state):
+            self._drawn = pane, pane.state
+            pane.draw()
 
     def _on_evaluator_thread(self) -> None:
         """The evaluator waits for the drawing, so that it never times a kernel meanwhile."""

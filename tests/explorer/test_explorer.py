@@ -12,19 +12,30 @@ import tunewright as tw
 from support.faults import faulty
 from support.records import DENSE, record, write
 from tunewright.compiler.backends.registry import as_target
-from tunewright.explorer.app import views
+from tunewright.explorer.app import reports
 from tunewright.explorer.app.application import Explorer
 from tunewright.explorer.app.diagnosis import inner_spills
 from tunewright.explorer.app.knob_panel import KnobPanel
+from tunewright.explorer.app.panes import TrialsPane
+from tunewright.explorer.app.readout import readout
 from tunewright.explorer.imports import import_files
 from tunewright.ops.registry import OPERATORS
 from tunewright.tuner.logs.files import read_log
-from tunewright.tuner.logs.record import config_key
+
+TEXTS_OF_TABS = {
+    "2": "accumulators",
+    "4": "s = s.",
+    "5": "data: f32[24,40]",
+    "6": "define",
+    "7": ".text",
+}
 
 
 class Person:
     def __init__(self, app, pilot):
-        self.app, self.pilot, self.press = app, pilot, pilot.press
+        self.app = app
+        self.pilot = pilot
+        self.press = pilot.press
 
     @property
     def config(self):
@@ -50,7 +61,7 @@ class Person:
             await self.press("down")
 
     async def timed(self):
-        await self.until(lambda: config_key(self.config) in self.app.workbench.evaluator.results)
+        await self.until(lambda: self.app.workbench.evaluator.result(self.config))
 
 
 @pytest.fixture
@@ -83,19 +94,14 @@ def test_turning_a_knob_shows_its_loops_and_its_time(explore, log):
         await person.press("u")
         assert person.config["unroll"] == 2
         await person.press("r")
-        for key, text in {
-            "2": "accumulators",
-            "4": "s = s.",
-            "5": "data: f32[24,40]",
-            "6": "define",
-            "7": ".text",
-        }.items():
+        assert person.config["unroll"] == 4
+        for key, text in TEXTS_OF_TABS.items():
             await person.press(key)
             await person.sees(text)
         await person.press("y")
         await person.sees("'unroll': 4")
         scope = {}
-        exec(views.python(person.app.workbench.session), scope)
+        exec(reports.python(person.app.workbench.session), scope)
         assert scope["kernel"].config == person.config
         await person.press("escape", "question_mark")
         await person.sees("undo, redo")
@@ -128,7 +134,7 @@ def test_a_held_key_queues_no_stale_work(explore, log):
         bench = person.app.workbench
         for _ in range(3 * 9 + 1):  # with no pause in which the evaluator could start
             bench.on_knob_panel_stepped(KnobPanel.Stepped(1))
-        assert str(views.readout(bench.session, bench.evaluator)).startswith("timing…")
+        assert str(readout(bench.session, bench.evaluator)).startswith("timing…")
         await person.timed()
 
     explore(script)
@@ -179,7 +185,7 @@ def test_a_search_keeps_to_the_locks_and_pauses(explore, log):
         for key in "bdu":
             await person.press(key)
             assert person.config["unroll"] == 1
-        third = person.app.workbench._trials[2].config
+        third = person.app.workbench.query_one(TrialsPane).rows[2].config
         await person.press("l", "tab", "down", "down", "enter")
         assert person.config == third
 
@@ -190,10 +196,10 @@ def test_a_search_keeps_to_the_locks_and_pauses(explore, log):
 
 def test_reopening_a_workload_takes_its_file_as_it_is_now(explore, log, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    (factors := tmp_path / "edited_factors.py").write_text("FACTOR = 2")
-    (module := tmp_path / "own.py").write_text(
-        "from edited_factors import FACTOR\ndef edited(x):\n    return x * FACTOR"
-    )
+    factors = tmp_path / "edited_factors.py"
+    factors.write_text("FACTOR = 2")
+    module = tmp_path / "own.py"
+    module.write_text("from edited_factors import FACTOR\ndef edited(x):\n    return x * FACTOR")
     import_files([module])
 
     async def script(person):
