@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from rich.color import Color
 from rich.console import RenderableType
@@ -13,6 +14,13 @@ from textual.renderables.sparkline import Sparkline
 from tunewright.explorer import words
 
 _LABEL_WIDTH = 9
+_EIGHTHS = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"]
+
+
+class Bar(NamedTuple):
+    label: str
+    length: float
+    note: str
 
 
 def best_so_far(times: Sequence[float], width: int, height: int) -> RenderableType:
@@ -25,22 +33,22 @@ def best_so_far(times: Sequence[float], width: int, height: int) -> RenderableTy
     line = Sparkline(
         speeds, width=width - _LABEL_WIDTH, height=height, min_color=green, max_color=green
     )
-    labels = [words.duration(bests[-1]), *[""] * (height - 2), words.duration(bests[0])]
+    labels = words.duration(bests[-1]) + "\n" * (height - 1) + words.duration(bests[0])
     chart = Table.grid(padding=(0, 1))
     chart.add_column(width=_LABEL_WIDTH - 1, justify="right", style="dim")
     chart.add_column(width=width - _LABEL_WIDTH)
-    chart.add_row(Text("\n".join(labels)), line)
+    chart.add_row(Text(labels), line)
     return chart
 
 
 def bar(share: float, width: int) -> str:
-    eighths = round(min(max(share, 0), 1) * width * 8)
-    return ("█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8].strip()).ljust(width)
+    filled = min(max(share, 0), 1) * width
+    whole, eighths = divmod(round(filled * len(_EIGHTHS)), len(_EIGHTHS))
+    return ("█" * whole + _EIGHTHS[eighths]).ljust(width)
 
 
-def bars(rows: Sequence[tuple[str, float, str]], width: int = 28) -> RenderableType:
-    """Each row has a label, a length and a note."""
-    longest = max((length for _, length, _ in rows), default=0) or 1
+def bars(rows: Sequence[Bar], width: int = 28) -> RenderableType:
+    longest = max((row.length for row in rows), default=0) or 1
     chart = Table.grid(padding=(0, 1))
     chart.add_column(justify="right")
     for label, length, note in rows:

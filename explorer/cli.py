@@ -73,9 +73,19 @@ def tune(
 
     _import(imports)
     options = Options(
-        seconds, trials, total_seconds, log, target, strategy, seed, cache, timeout, cluster, device
+        seconds=seconds,
+        trials=trials,
+        total_seconds=total_seconds,
+        log=log,
+        target=target,
+        strategy=strategy,
+        seed=seed,
+        cache=cache,
+        timeout=timeout,
+        cluster=cluster,
+        device=device,
     )
-    raise typer.Exit(command.run(workloads or [], suite or [], shape or [], options, json))
+    raise typer.Exit(command.run(workloads or [], suite or [], shape or [], options, as_json=json))
 
 
 @app.command()
@@ -103,7 +113,7 @@ def best(
     """Show the best record of each workload on each device."""
     from tunewright.explorer.commands import logs as command
 
-    command.best(logs, out, json)
+    command.best(logs, out, as_json=json)
 
 
 @app.command()
@@ -111,7 +121,7 @@ def diff(old: Path, new: Path, json: Json = False) -> None:
     """Compare the best records of two logs: speeds, and the knobs that changed."""
     from tunewright.explorer.commands import logs as command
 
-    command.diff(old, new, json)
+    command.diff(old, new, as_json=json)
 
 
 @app.command()
@@ -127,7 +137,7 @@ def check(
     from tunewright.explorer.commands import check as command
 
     _import(imports)
-    raise typer.Exit(command.run(logs, tolerance, json))
+    raise typer.Exit(command.run(logs, tolerance, as_json=json))
 
 
 @app.command()
@@ -136,7 +146,7 @@ def refresh(logs: Logs, imports: Imports = None, json: Json = False) -> None:
     from tunewright.explorer.commands import refresh as command
 
     _import(imports)
-    raise typer.Exit(command.run(logs, json))
+    raise typer.Exit(command.run(logs, as_json=json))
 
 
 @app.command()
@@ -173,11 +183,11 @@ def ops(
     from tunewright.explorer.commands import operators as command
 
     _import(imports)
-    command.run(pattern, json)
+    command.run(pattern, as_json=json)
 
 
 def main() -> None:
-    from tunewright.explorer.commands.output import complain
+    from tunewright.explorer.commands.output import ExitStatus, complain
     from tunewright.tuner.errors import LogWarning, TuningError
 
     logging.disable()  # Dask logs at length what is raised here in a line
@@ -186,14 +196,11 @@ def main() -> None:
     try:
         app()
     except (InputError, TuningError, OSError) as error:
-        is_bad_path = isinstance(error, OSError) and error.filename is not None
-        complain(
-            "error",
-            f"{error.filename}: {error.strerror}"
-            if isinstance(error, OSError) and is_bad_path
-            else error,
-        )
-        sys.exit(2 if isinstance(error, InputError) or is_bad_path else 1)
+        if isinstance(error, OSError) and error.filename is not None:
+            complain("error", f"{error.filename}: {error.strerror}")
+            sys.exit(ExitStatus.BAD_INPUT)
+        complain("error", error)
+        sys.exit(ExitStatus.BAD_INPUT if isinstance(error, InputError) else ExitStatus.FAILED)
 
 
 def _import(files: list[Path] | None) -> None:

@@ -12,14 +12,14 @@ from tunewright.compiler.errors import InputError
 from tunewright.ops import registry
 from tunewright.ops.templates.plan import USER_TEMPLATES
 
-_neighbours: set[str] = set()  # the modules that the files imported from their own folders
+_local_modules: set[str] = set()  # those that the files imported from their own folders
 
 
 def import_files(paths: Iterable[Path]) -> None:
     """A second call runs the files as they are now, with the modules beside them."""
-    for name in _neighbours:
+    for name in _local_modules:
         sys.modules.pop(name, None)
-    _neighbours.clear()
+    _local_modules.clear()
     for path in paths:
         for name, function in _run(path).items():
             is_own = inspect.isfunction(function) and function.__module__ == path.stem
@@ -42,7 +42,8 @@ def _run(path: Path) -> dict[str, Any]:
         place = f"{path}:{lines[-1]}" if lines else path
         raise InputError(f"{place}: {type(error).__name__}: {error}") from None
     finally:
-        _neighbours.update(name for name in sys.modules.keys() - before if _lies_in(folder, name))
+        imported = sys.modules.keys() - before
+        _local_modules.update(name for name in imported if _lies_in(folder, name))
 
 
 def _lies_in(folder: Path, module: str) -> bool:

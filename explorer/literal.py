@@ -7,4 +7,8 @@ _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 def literal(text: object) -> str:
     """With no character that a terminal would obey."""
-    return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], str(text))
+    return _CONTROLS.sub(_escaped, str(text))
+
+
+def _escaped(match: re.Match[str]) -> str:
+    return match.group().encode("unicode_escape").decode()

@@ -17,18 +17,21 @@ from tunewright.explorer.literal import literal
 from tunewright.explorer.progress import Progress
 from tunewright.tuner.logs.record import Record
 from tunewright.tuner.search.search import Search
-from tunewright.tuner.search.tuning import DEFAULT_SECONDS, Options
+from tunewright.tuner.search.tuning import Options
 
 _SECONDS_BETWEEN_FRAMES = 0.2
 _WIDEST = 100
+_FRAME_WIDTH = 4  # the panel's borders and padding
+_LABEL_WIDTH = 12
+_CHART_HEIGHT = 5
 
 
 class LiveProgress(Progress):
     """It draws only between trials, never while one is timed."""
 
-    def __init__(self, options: Options, tasks: int) -> None:
+    def __init__(self, options: Options, task_count: int) -> None:
         self._options = options
-        self._tasks = tasks
+        self._task_count = task_count
         self._searches: list[Search] = []
         self._start = time.monotonic()
         self._drawn = -math.inf
@@ -48,52 +51,47 @@ class LiveProgress(Progress):
         self._live.update("")
         self._live.stop()
 
-    def _view(self, search: Search, is_final: bool) -> RenderableType:
+    def _view(self, search: Search, *, is_final: bool) -> RenderableType:
         width = min(self._live.console.width, _WIDEST)
-        pace = f"{search.trials} trials, {search.trials / search.elapsed:.1f} a second"
+        inside = width - _FRAME_WIDTH
+        times = [entry.seconds for entry in search.timeline]
+        body = Group(
+            Text(literal(search.task), "bold"),
+            self._facts(search, inside, is_final=is_final),
+            best_so_far(times, inside, _CHART_HEIGHT),
+        )
+        title = str(search.history.target.device)
+        if self._task_count > 1:
+            title = f"{self._searches.index(search) + 1} of {self._task_count}, {title}"
+        return Panel(body, title=Text(literal(title)), title_align="left", width=width)
+
+    def _facts(self, search: Search, width: int, *, is_final: bool) -> Table:
+        if is_final:
+            activity = "timing the finalists again, in turns"
+        else:
+            activity = f"{search.trials} trials, {search.trials / search.elapsed:.1f} a second"
         rows = Table.grid(padding=(0, 2))
         rows.add_column(style="dim")
         rows.add_column()
-        rows.add_row("progress", ProgressBar(1, self._done(search), width=width - 16))
-        rows.add_row("", Text("timing the finalists again, in turns" if is_final else pace))
-        rows.add_row("best", Text(self._speed(search), "bold green"))
-        rows.add_row(
-            "failures",
-            Text(", ".join(f"{n} {status}" for status, n in search.failures.items()) or "none"),
-        )
+        progress = ProgressBar(total=1, completed=self._spent(search), width=width - _LABEL_WIDTH)
+        rows.add_row("progress", progress)
+        rows.add_row("", Text(activity))
+        rows.add_row("best", Text(_best_speed(search), "bold green"))
+        rows.add_row("failures", Text(words.tally(search.failures) or "none"))
         for worker, counts in sorted(search.by_worker.items()):
-            rows.add_row(
-                "worker",
-                Text(
-                    literal(
-                        f"{worker}: {', '.join(f'{n} {status}' for status, n in counts.items())}"
-                    )
-                ),
-            )
-        chart = best_so_far([seconds for _, seconds in search.timeline], width - 4, 5)
-        place = f"{self._searches.index(search) + 1} of {self._tasks}, " * (self._tasks > 1)
-        body = Group(Text(literal(search.task), "bold"), rows, chart)
-        return Panel(
-            body,
-            title=Text(literal(f"{place}{search.history.target.device}")),
-            title_align="left",
-            width=width,
-        )
+            rows.add_row("worker", Text(literal(f"{worker}: {words.tally(counts)}")))
+        return rows
 
-    def _done(self, search: Search) -> float:
-        options = self._options
-        if options.total_seconds:
-            return (time.monotonic() - self._start) / options.total_seconds
-        seconds = options.seconds or (math.inf if options.trials else DEFAULT_SECONDS)
-        return max(search.elapsed / seconds, search.trials / (options.trials or math.inf))
+    def _spent(self, search: Search) -> float:
+        """As a share of the budget."""
+        if self._options.total_seconds:
+            return (time.monotonic() - self._start) / self._options.total_seconds
+        return self._options.budget.share_spent(seconds=search.elapsed, trials=search.trials)
 
-    @staticmethod
-    def _speed(search: Search) -> str:
-        if search.best == math.inf:
-            return "none yet"
-        if search.history.target.is_simulated:
-            return f"{words.duration(search.best)} in the simulator"
-        parts = [words.duration(search.best), words.rate(search.task, search.best)]
-        if default := search.default_seconds:
-            parts.append(f"{words.ratio(default / search.best)} the default")
-        return "   ".join(parts)
+
+def _best_speed(search: Search) -> str:
+    if search.best == math.inf:
+        return "none yet"
+    if search.history.target.is_simulated:
+        return f"{words.duration(search.best)} in the simulator"
+    return "   ".join(words.speed(search.task, search.best, search.default_seconds))

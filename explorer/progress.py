@@ -25,14 +25,15 @@ class PlainProgress(Progress):
         self._search: Search | None = None
 
     def show(self, search: Search, record: Record | None) -> None:
-        if record is None or search.best < record.time < math.inf:
+        if record is None:
+            return
+        if record.time == math.inf:
+            news = f"{record.status}: {record.detail}"
+        elif record.time <= search.best:
+            news = words.duration(record.time)
+        else:
             return
         if search is not self._search:
             self._search = search
             say(f"tuning {search.task} on {search.history.target.device}")
-        news = (
-            words.duration(record.time)
-            if record.time < math.inf
-            else f"{record.status}: {record.detail}"
-        )
         say(f"  {search.elapsed:5.1f} s  trial {search.trials}: {news}")

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from tunewright.compiler.errors import InputError
-from tunewright.explorer.commands.check import share
+from tunewright.explorer.commands.check import parse_tolerance
 from tunewright.explorer.imports import import_files
 from tunewright.explorer.literal import literal
 from tunewright.tuner.logs.best import Leaderboards
@@ -19,15 +19,12 @@ def collect(session: pytest.Session, logs: list[Path]) -> Iterator[pytest.Item]:
     config = session.config
     try:
         import_files(config.getoption("tuned_import"))
-        checker = Checker(
-            share(config.getoption("tuned_tolerance")) if config.getoption("tuned_timing") else None
-        )
+        tolerance = None
+        if config.getoption("tuned_timing"):
+            tolerance = parse_tolerance(config.getoption("tuned_tolerance"))
+        checker = Checker(tolerance)
         config.add_cleanup(checker.close)
-        for log in (
-            file
-            for given in logs
-            for file in (sorted(given.glob("*.jsonl")) if given.is_dir() else [given])
-        ):
+        for log in _log_files(logs):
             parent = _Log.from_parent(session, path=log.resolve())
             for record in Leaderboards.read([log]).winners():
                 item = _Workload.from_parent(
@@ -37,6 +34,14 @@ def collect(session: pytest.Session, logs: list[Path]) -> Iterator[pytest.Item]:
                 yield item
     except InputError as error:
         raise pytest.UsageError(literal(error)) from None
+
+
+def _log_files(paths: list[Path]) -> Iterator[Path]:
+    for path in paths:
+        if path.is_dir():
+            yield from sorted(path.glob("*.jsonl"))
+        else:
+            yield path
 
 
 class _Log(pytest.File):

@@ -10,11 +10,13 @@ from tunewright.tuner.tasks.task import Task
 
 
 def run(workload: str | None, log: Path | None, target_name: str, imports: list[Path]) -> int:
-    task, target = Task.parse(workload) if workload else None, as_target(target_name)
+    task = Task.parse(workload) if workload else None
+    target = as_target(target_name)
     target.check_runnable()
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError("explore needs a terminal; without one, use `tunewright tune`")
     from tunewright.explorer.app.application import Explorer
 
-    (app := Explorer(task, log or default_log(target.device), target, imports)).run()
+    app = Explorer(task, log or default_log(target.device), target, imports)
+    app.run()
     return app.return_code or 0

@@ -17,7 +17,12 @@ from tunewright.tuner.tasks.task import Task
 def run(workloads: list[str], logs: list[Path], target_name: str, out: Path, name: str) -> None:
     target = as_target(target_name)
     records = Leaderboards.read(logs).winners()
-    tasks = [_named(text, records) for text in workloads] or _logged(logs, records, target.device)
+    if workloads:
+        tasks = [_named_task(workload, records) for workload in workloads]
+    elif logs:
+        tasks = _logged_tasks(records, target.device)
+    else:
+        raise InputError("give a workload to export, or a whole log with --log")
     if name and len(tasks) > 1:
         raise InputError("--name needs exactly one workload")
     with apply_best(*logs) if logs else nullcontext():
@@ -25,28 +30,41 @@ def run(workloads: list[str], logs: list[Path], target_name: str, out: Path, nam
             origin, config, explanation = choose(task, target).provenance
             if logs and origin != "tuned":
                 complain("warning", f"{task} is not tuned: {explanation}")
-            say(f"{task} ({origin}): {' '.join(map(str, export(task, target, config, out, name)))}")
+            files = export(task, target, config, out, name)
+            say(f"{task} ({origin}): {' '.join(map(str, files))}")
 
 
-def _named(workload: str, records: list[Record]) -> Task:
+def _named_task(workload: str, records: list[Record]) -> Task:
     """A user's operator that was not imported comes from the graph of its latest record."""
     try:
         return Task.parse(workload)
     except InputError:
-        alike = [r for r in records if r.graph and _spelling(r.workload) == _spelling(workload)]
-        if not alike:
-            logged = {r.workload for r in records if not r.is_defined_here}
-            others = sorted(text for text in logged if _head(text) == _head(workload))
-            if not others:
-                raise
-            raise InputError(
-                f"the logs have {_head(workload)} only as {', '.join(others)}; "
-                "for other arguments, give its file with --import"
-            ) from None
-        return max(alike, key=lambda record: record.date).current_task()
+        alike = [
+            record
+            for record in records
+            if record.graph and _spelling(record.workload) == _spelling(workload)
+        ]
+        if alike:
+            return max(alike, key=lambda record: record.date).current_task()
+        _refuse_other_arguments(_operator(workload), records)
+        raise
 
 
-def _head(workload: str) -> str:
+def _refuse_other_arguments(operator: str, records: list[Record]) -> None:
+    """If only the logs know the operator, say for which arguments they do."""
+    logged = {
+        record.workload
+        for record in records
+        if not record.is_defined_here and _operator(record.workload) == operator
+    }
+    if logged:
+        raise InputError(
+            f"the logs have {operator} only as {', '.join(sorted(logged))}; "
+            "for other arguments, give its file with --import"
+        ) from None
+
+
+def _operator(workload: str) -> str:
     return workload.partition("(")[0].strip()
 
 
@@ -55,20 +73,18 @@ def _spelling(workload: str) -> str:
     return "".join(workload.split()).translate(str.maketrans('()"', "[]'"))
 
 
-def _logged(logs: list[Path], records: list[Record], device: Device) -> list[Task]:
-    if not logs:
-        raise InputError("give a workload to export, or a whole log with --log")
+def _logged_tasks(records: list[Record], device: Device) -> list[Task]:
     records = [record for record in records if record.target.isa == device.isa]
     if not records:
         raise InputError(
             f"the logs have no good record for {device.isa}; choose another with --target"
         )
-    tasks: dict[Task, None] = {}
+    tasks = []
     for record in records:
         try:
-            tasks[record.current_task()] = None
+            tasks.append(record.current_task())
         except InputError as error:
             raise InputError(
                 f"{record.workload} cannot be exported from the log: {error}"
             ) from None
-    return list(tasks)
+    return list(dict.fromkeys(tasks))  # several devices may have tuned one

@@ -2,9 +2,11 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from enum import IntEnum
 from typing import Any
 
+import msgspec
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -13,6 +15,13 @@ from rich.text import Text
 from tunewright.explorer.literal import literal
 
 _PIPED_WIDTH = 10_000
+
+
+class ExitStatus(IntEnum):
+    DONE = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    INTERRUPTED = 130
 
 
 def console() -> Console:
@@ -29,7 +38,7 @@ def say(text: str) -> None:
 
 
 def say_json(**fields: Any) -> None:
-    print(json.dumps(fields), flush=True)
+    print(json.dumps(fields, default=msgspec.to_builtins), flush=True)
 
 
 def complain(kind: str, message: object) -> None:
@@ -37,14 +46,18 @@ def complain(kind: str, message: object) -> None:
 
 
 def say_table(
-    headings: Sequence[str], rows: Iterable[Sequence[str | Text]], caption: str = ""
+    headings: Sequence[str],
+    rows: Iterable[Sequence[str | Text]],
+    *,
+    figures: Collection[str],
+    caption: str = "",
 ) -> None:
-    """A heading that starts with `>` is that of a column of figures."""
+    """`figures` has the headings of the columns that hold numbers."""
     columns = [
-        Column(name[1:], justify="right", no_wrap=True)
-        if name[0] == ">"
-        else Column(name, overflow="fold")
-        for name in headings
+        Column(heading, justify="right", no_wrap=True)
+        if heading in figures
+        else Column(heading, overflow="fold")
+        for heading in headings
     ]
     table = Table(
         *columns,
@@ -56,5 +69,7 @@ def say_table(
         table.add_row(*(cell if isinstance(cell, Text) else Text(literal(cell)) for cell in row))
     screen = console()
     with screen.capture() as captured:
-        screen.print(*[Text(literal(caption), "bold")] * bool(caption), table)
+        if caption:
+            screen.print(Text(literal(caption), "bold"))
+        screen.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)

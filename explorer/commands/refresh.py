@@ -3,15 +3,13 @@
 from collections import Counter
 from pathlib import Path
 
-import msgspec
-
 from tunewright.explorer import words
-from tunewright.explorer.commands.output import complain, say, say_json, say_table
+from tunewright.explorer.commands.output import ExitStatus, complain, say, say_json, say_table
 from tunewright.tuner.logs.summary import Change
 from tunewright.tuner.search.refreshing import Refresh, Status, refresh
 
 
-def run(logs: list[Path], as_json: bool) -> int:
+def run(logs: list[Path], *, as_json: bool) -> ExitStatus:
     results = []
     for log in logs:
         for result in refresh(log):
@@ -20,33 +18,36 @@ def run(logs: list[Path], as_json: bool) -> int:
                 _say_json(result)
     counts = Counter(result.status for result in results)
     if results and not as_json:
-        say_table(["status", "workload", ">logged", ">now", "detail"], map(_row, results))
-        say(", ".join(f"{count} {status}" for status, count in counts.items()))
+        headings = ["status", "workload", "logged", "now", "detail"]
+        say_table(headings, map(_row, results), figures={"logged", "now"})
+        say(words.tally(counts))
     if counts.keys() <= {Status.OTHER_DEVICE}:
         complain("error", "nothing was refreshed: the logs have no good record for this machine")
-        return 1
-    return int(Status.FAILED in counts or Status.STALE in counts)
+        return ExitStatus.FAILED
+    if Status.FAILED in counts or Status.STALE in counts:
+        return ExitStatus.FAILED
+    return ExitStatus.DONE
 
 
 def _say_json(result: Refresh) -> None:
-    before, status, after, detail = result
+    after = result.after
     say_json(
-        workload=before.workload,
-        target=msgspec.to_builtins(before.target),
-        status=status,
-        logged_seconds=before.time,
-        seconds=after and after.time,
-        config=after and after.config,
-        detail=detail,
+        workload=result.before.workload,
+        target=result.before.target,
+        status=result.status,
+        logged_seconds=result.before.time,
+        seconds=after.time if after else None,
+        config=after.config if after else None,
+        detail=result.detail,
     )
 
 
 def _row(result: Refresh) -> list[str]:
-    before, status, after, detail = result
+    timed_again = result.after if result.status is Status.REFRESHED else None
     return [
-        status,
-        before.workload,
-        words.duration(before.time),
-        words.duration(after.time if after and status is Status.REFRESHED else None),
-        detail or words.changes(Change(before, after).knobs),
+        result.status,
+        result.before.workload,
+        words.duration(result.before.time),
+        words.duration(timed_again.time if timed_again else None),
+        result.detail or words.changes(Change(result.before, result.after).knobs),
     ]

@@ -5,47 +5,47 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-import msgspec
-
 from tunewright.compiler.errors import InputError
 from tunewright.explorer import words
-from tunewright.explorer.commands.output import complain, say, say_json
+from tunewright.explorer.commands.output import ExitStatus, complain, say, say_json
 from tunewright.explorer.progress import PlainProgress, Progress
 from tunewright.models import tasks_of_model
-from tunewright.tuner.search.search import Search
+from tunewright.tuner.search.search import Result, Search
 from tunewright.tuner.search.tuning import Options, Tuning, why_nothing_succeeded
 from tunewright.tuner.tasks.task import Task
 from tunewright.tuner.tasks.workload import read_suite
 
-_INTERRUPTED = 130
-
 
 def run(
-    workloads: list[str], suites: list[Path], shapes: list[str], options: Options, as_json: bool
-) -> int:
+    workloads: list[str], suites: list[Path], shapes: list[str], options: Options, *, as_json: bool
+) -> ExitStatus:
     tasks = _tasks(workloads, suites, shapes)
-    progress = Progress() if as_json else PlainProgress()
-    if sys.stdout.isatty() and not as_json:
-        from tunewright.explorer.live import LiveProgress
-
-        progress = LiveProgress(options, len(tasks))
+    progress = Progress() if as_json else _visible_progress(options, len(tasks))
     tuning = Tuning(tasks, options, progress.show)
 
-    def report(search: Search, is_interrupted: bool = False) -> None:
+    def report(search: Search, *, is_interrupted: bool = False) -> None:
         progress.close()
-        _report(search, is_interrupted, as_json)
+        _report(search, is_interrupted=is_interrupted, as_json=as_json)
 
     try:
-        tuning.run(report)
+        tuning.run(on_finish=report)
     except KeyboardInterrupt:
-        for search in (
-            search for search in tuning.searches.values() if search not in tuning.finished
-        ):
-            report(search, is_interrupted=True)
-        return _INTERRUPTED
+        for search in tuning.searches.values():
+            if search not in tuning.finished:
+                report(search, is_interrupted=True)
+        return ExitStatus.INTERRUPTED
     finally:
         progress.close()
-    return int(not all(search.result() for search in tuning.finished))
+    have_all_succeeded = all(search.result() for search in tuning.finished)
+    return ExitStatus.DONE if have_all_succeeded else ExitStatus.FAILED
+
+
+def _visible_progress(options: Options, task_count: int) -> Progress:
+    if not sys.stdout.isatty():
+        return PlainProgress()
+    from tunewright.explorer.live import LiveProgress
+
+    return LiveProgress(options, task_count)
 
 
 def _tasks(workloads: list[str], suites: list[Path], shapes: list[str]) -> Counter[Task]:
@@ -80,48 +80,44 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     return name, tuple(map(int, sizes))
 
 
-def _report(search: Search, is_interrupted: bool, as_json: bool) -> None:
-    history, result = search.history, search.result(is_interrupted)
+def _report(search: Search, *, is_interrupted: bool, as_json: bool) -> None:
+    result = search.result(is_interrupted=is_interrupted)
     if as_json:
-        fields = (
-            result._asdict()
-            if result
-            else {
-                "config": None,
-                "seconds": None,
-                "trials": search.trials,
-                "failures": search.failures,
-            }
-        )
-        say_json(
-            workload=str(search.task),
-            target=msgspec.to_builtins(history.target.device),
-            log=str(history.tuning_log.path),
-            **fields,
-        )
+        _say_json(search, result)
     if result is None:
         if not is_interrupted:
             complain("error", why_nothing_succeeded(search))
         return
     if result.is_noisy:
         complain("warning", "other programs were using the CPUs, so these times are less certain")
-    if as_json:
-        return
-    speed = [words.duration(result.seconds)]
-    if history.target.is_simulated:
-        speed[0] += " in the simulator, which says nothing of a GPU"
+    if not as_json:
+        _say_result(search, result, label="best so far" if is_interrupted else "best")
+
+
+def _say_json(search: Search, result: Result | None) -> None:
+    if result:
+        fields = result._asdict()
     else:
-        speed += [words.rate(search.task, result.seconds)]
-        speed += (
-            [f"{words.ratio(result.default_seconds / result.seconds)} the default"]
-            if result.default_seconds
-            else []
-        )
-    failures = "".join(f", {count} {status}" for status, count in result.failures.items())
+        fields = {
+            "config": None,
+            "seconds": None,
+            "trials": search.trials,
+            "failures": search.failures,
+        }
+    history = search.history
+    log = str(history.tuning_log.path)
+    say_json(workload=str(search.task), target=history.target.device, log=log, **fields)
+
+
+def _say_result(search: Search, result: Result, label: str) -> None:
+    if search.history.target.is_simulated:
+        speed = f"{words.duration(result.seconds)} in the simulator, which says nothing of a GPU"
+    else:
+        speed = ", ".join(words.speed(search.task, result.seconds, result.default_seconds))
+    effort = f"{result.trials} trials in {search.elapsed:.1f} s"
+    if result.failures:
+        effort += f", {words.tally(result.failures)}"
     say(str(search.task))
-    say(f"  best{' so far' * is_interrupted}: {', '.join(speed)}")
+    say(f"  {label}: {speed}")
     say(f"  config: {words.settings(result.config)}")
-    say(
-        f"  {result.trials} trials in {search.elapsed:.1f} s{failures}; {result.stopped}; "
-        f"logged in {history.tuning_log.path}"
-    )
+    say(f"  {effort}; {result.stopped}; logged in {search.history.tuning_log.path}")

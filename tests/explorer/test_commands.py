@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -25,7 +26,8 @@ def objects(result):
 def test_tune_when_piped_and_for_scripts(tmp_path):
     (tmp_path / "suite.txt").write_text(f"{DENSE}\nexp(f32[999])\n")
     plain = tunewright("tune", "--suite", "suite.txt", *QUICK, cwd=tmp_path).stdout
-    assert (plain.count("x the default"), "\x1b" in plain) == (2, False)
+    assert plain.count("x the default") == 2
+    assert "\x1b" not in plain
     (result,) = objects(tunewright("tune", DENSE, *QUICK, "--json", cwd=tmp_path))
     assert (result["workload"], result["trials"]) == (DENSE, 3)
     assert len([r for r in read_log(tmp_path / result["log"]) if r.phase == "search"]) == 9
@@ -46,10 +48,8 @@ def test_tune_in_a_terminal(log):
             while True:
                 shown += terminal.read(4096)
     assert process.returncode == 0
-    assert all(
-        word in shown.decode()
-        for word in ("a second", "failures", "GFLOP/s", "finalists", "config:")
-    )
+    for word in ("a second", "failures", "GFLOP/s", "finalists", "config:"):
+        assert word in shown.decode()
 
 
 @pytest.mark.parametrize(
@@ -78,20 +78,10 @@ def test_bad_input_gets_one_line_and_status_2(tmp_path, arguments, message):
 
 def test_a_users_operators_can_be_named_and_checked_without_their_file(log):
     assert "row_norms(a)\n    The length" in tunewright("ops", "row", "--import", EXAMPLE).stdout
-    tunewright(
-        "tune",
-        "row_norms(f32[9,99])",
-        "blur(f32[16,99])",
-        *QUICK,
-        "--import",
-        EXAMPLE,
-        "--log",
-        log,
-    )
-    statuses = [
-        x["status"]
-        for x in objects(tunewright("check", log, "--tolerance", "1e6%", "--json", status=1))
-    ]
+    workloads = ["row_norms(f32[9,99])", "blur(f32[16,99])"]
+    tunewright("tune", *workloads, *QUICK, "--import", EXAMPLE, "--log", log)
+    checked = objects(tunewright("check", log, "--tolerance", "1e6%", "--json", status=1))
+    statuses = [finding["status"] for finding in checked]
     assert statuses == ["stale", "ok"]  # the first has a template of its own
     tunewright("check", log, "--tolerance", "1e6%", "--import", EXAMPLE)
 
@@ -110,7 +100,8 @@ def test_best_shows_and_merges(tmp_path, log):
         record(1e-6, target=ELSEWHERE),
     )
     other = write(tmp_path / "other.jsonl", record(2e-6, "exp(f32[9])"))
-    shown = tunewright("best", log, other, "--out", out := tmp_path / "best.jsonl").stdout
+    out = tmp_path / "best.jsonl"
+    shown = tunewright("best", log, other, "--out", out).stdout
     assert all(text in shown for text in ("4.00x", "unroll=1", r"[bold]another\x1b[2J"))
     merged = out.read_bytes()
     assert sorted(r.seconds for r in read_log(out)) == [1e-6, 1e-6, 2e-6, 4e-6]
@@ -130,10 +121,19 @@ def test_diff(tmp_path, log):
         tmp_path / "new.jsonl", record(2e-6, knobs={"unroll": 1}), record(1e-6, "log(f32[9])")
     )
     shown = tunewright("diff", log, new).stdout
-    assert all(text in shown for text in ("2.00x", "unroll: 2 → 1", "added", "removed"))
-    assert {"unroll": [2, 1]} in [
-        x["knobs"] for x in objects(tunewright("diff", log, new, "--json"))
+    _device, *lines = shown.splitlines()
+    assert [re.split(r"\s{2,}", line) for line in lines] == [
+        ["workload", "old", "new", "speed-up", "knobs"],
+        ["exp(f32[9])", "1.00 µs", "-", "-", "removed"],
+        ["log(f32[9])", "-", "1.00 µs", "-", "added"],
+        [DENSE, "4.00 µs", "2.00 µs", "2.00x", "unroll: 2 → 1"],
     ]
+    changes = objects(tunewright("diff", log, new, "--json"))
+    assert {change["workload"]: (change["speedup"], change["knobs"]) for change in changes} == {
+        "exp(f32[9])": (None, {}),
+        "log(f32[9])": (None, {}),
+        DENSE: (2, {"unroll": [2, 1]}),
+    }
 
 
 @pytest.fixture
@@ -172,7 +172,8 @@ def test_check_finds_a_wrong_kernel(tmp_path, log):
         "tw.template(twice)(lambda s, knobs: tw.Task(lambda x: x * {}, "
         "tw.placeholder(9)).schedule())"
     )
-    (module := tmp_path / "own.py").write_text(source.format(2))
+    module = tmp_path / "own.py"
+    module.write_text(source.format(2))
     tunewright("tune", "twice(f32[9])", *QUICK, "--import", module, "--log", log)
     module.write_text(source.format(3))
     assert "9 of 9 elements differ" in tunewright("check", log, "--import", module, status=1).stdout
@@ -199,10 +200,12 @@ def test_the_pytest_plugin_and_an_edited_formula(tmp_path, log, workload):
         command = [sys.executable, "-m", "pytest", "--tuned-log", log.name, *options]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
 
-    (module := tmp_path / "own.py").write_text("def scaled(x):\n    return x * 2\n")
+    module = tmp_path / "own.py"
+    module.write_text("def scaled(x):\n    return x * 2\n")
     tunewright("tune", workload, *QUICK, "--import", module, "--log", log)
     unedited = pytest_with("--tuned-import", module)
-    assert ("1 passed" in unedited, "logged graph" in unedited) == (True, False)
+    assert "1 passed" in unedited
+    assert "logged graph" not in unedited
     module.write_text("def scaled(x):\n    return x * 300\n")
     assert "stale: its definition has changed" in pytest_with("--tuned-import", module)
     assert f"{workload}: checked only against its logged graph" in pytest_with()
