@@ -14,7 +14,7 @@ from tunewright.models.index_range import IndexRange
 from tunewright.models.network import Node, Value
 from tunewright.ops.arguments import axes, integers
 from tunewright.ops.registry import LIBRARY
-from tunewright.tuner.tasks.workload import substituted
+from tunewright.tuner.tasks.structures import substituted
 
 
 def call_for_several(operator: str, *arguments: Any, **options: Any) -> Sequence[Value]:

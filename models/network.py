@@ -14,7 +14,7 @@ from tunewright.compiler.ir.dtypes import Array, DType
 from tunewright.compiler.language.tensor import Scalar, placeholder
 from tunewright.models.index_range import IndexRange
 from tunewright.ops.registry import LIBRARY
-from tunewright.tuner.tasks.workload import substituted
+from tunewright.tuner.tasks.structures import substituted
 
 
 @dataclass(eq=False)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from tunewright.models.network import Network, Node, Value
-from tunewright.tuner.tasks.workload import substituted
+from tunewright.tuner.tasks.structures import substituted
 
 Rule: TypeAlias = Callable[[Node], Value]
 
