@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable
 
 _MOST_NAMES_LISTED = 16
+_LEAST_SIMILARITY = 0.5  # of a name that is worth suggesting
 
 
 class InputError(ValueError):
@@ -23,8 +24,8 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:
     names = list(known)
     message = f"unknown {kind} {name!r}"
     # "dense" should find "nn.dense", which is too far from it by edit distance.
-    nearest = [known for known in names if known.endswith(f".{name}")]
-    nearest += difflib.get_close_matches(str(name), names, n=1, cutoff=0.5)
+    nearest = [full for full in names if full.endswith(f".{name}")]
+    nearest += difflib.get_close_matches(str(name), names, n=1, cutoff=_LEAST_SIMILARITY)
     message += f"; did you mean {nearest[0]!r}?" if nearest else "."
     if 0 < len(names) <= _MOST_NAMES_LISTED:
         message += f" Choose from: {', '.join(names)}"

@@ -12,8 +12,9 @@ import numpy as np
 
 from tunewright.compiler.graph import intervals
 from tunewright.compiler.graph.definitions import Formula
-from tunewright.compiler.graph.interpreter import Grid, pieces, summed_product
+from tunewright.compiler.graph.interpreter import FOLDS, Grid
 from tunewright.compiler.graph.intervals import Intervals
+from tunewright.compiler.graph.pieces import pieces, summed_product
 from tunewright.compiler.ir import reducers
 from tunewright.compiler.ir.dtypes import F32, F64, INTEGER_RANGES, Array
 from tunewright.compiler.ir.expr import Buffer, Expr, Op
@@ -28,10 +29,12 @@ def enclose(
     formula: Formula, values: Mapping[Buffer, Array], bounds: Mapping[Buffer, Intervals]
 ) -> tuple[Array, Intervals]:
     """The formula's tensor and its intervals, from those of the buffers that it reads."""
-    result, low, high = (np.empty(formula.buffer.shape, formula.buffer.dtype) for _ in range(3))
+    result = np.empty(formula.buffer.shape, formula.buffer.dtype)
+    low = np.empty_like(result)
+    high = np.empty_like(result)
     is_exact = True
     for piece in pieces(formula, values):
-        grid = Grid(piece.ranges, values)
+        grid = Grid(piece.box, values)
         with np.errstate(all="ignore"):
             piece.store(grid.value(piece.formula.body), result)
             found = _Enclosure(grid, bounds).of(piece.formula.body)
@@ -42,6 +45,8 @@ def enclose(
 
 
 class _Enclosure:
+    """The intervals of expressions, around the values that a grid gives them."""
+
     def __init__(self, grid: Grid, bounds: Mapping[Buffer, Intervals]) -> None:
         self._grid = grid
         self._bounds = bounds
@@ -63,34 +68,43 @@ class _Enclosure:
         doubtful = [self.of(index) for index in expr.args if not self.of(index).is_exact]
         if source.is_exact and not doubtful:
             return Intervals.exactly(self._grid.value(expr))
-        found = Intervals(*(self._grid.load(expr, end) for end in source))
+        found = Intervals(self._grid.load(expr, source.low), self._grid.load(expr, source.high))
         for index in doubtful:
             found = found.unbounded_where(index.uncertain)
         return found
 
     def _reduce(self, expr: Expr) -> Intervals:
-        reducer = expr.reducer
         term = expr.args[0]
-        rounds = term.dtype.kind == "f" and reducer in (reducers.SUM, reducers.PROD)
+        rounds = term.dtype.kind == "f" and expr.reducer in (reducers.SUM, reducers.PROD)
         product = summed_product(expr)
-        if not rounds and all(self.of(x).is_exact for x in (product.args if product else [term])):
-            return Intervals.exactly(self._grid.value(expr))
         if rounds and product:
             return self._sum_of_products(expr, product)
-        shape = self._grid.shape(expr.variables.union(expr.axes))
-        ends = self.of(term)
-        low = np.broadcast_to(ends.low, shape)
-        terms = Intervals(low, low if ends.is_exact else np.broadcast_to(ends.high, shape))
-        axes = self._grid.axes_of(expr)
-        if rounds:
-            found = (self._sum if reducer is reducers.SUM else self._product)(expr, terms)
-        elif expr.member:
-            found = self._position(expr, terms)
-        else:
-            found = self._exact_fold(expr, terms)
+        operands = product.args if product else [term]
+        if not rounds and all(self.of(operand).is_exact for operand in operands):
+            return Intervals.exactly(self._grid.value(expr))
+        terms = self._terms(expr)
+        found = self._folded(expr, terms)
         if terms.is_exact or term.dtype.kind == "b":
             return found
-        return found.unbounded_where(terms.unbounded.any(axes, keepdims=True))
+        return found.unbounded_where(terms.unbounded.any(self._grid.axes_of(expr), keepdims=True))
+
+    def _terms(self, reduce: Expr) -> Intervals:
+        shape = self._grid.terms_shape(reduce)
+        term = self.of(reduce.args[0])
+        if term.is_exact:
+            return Intervals.exactly(np.broadcast_to(term.low, shape))
+        return Intervals(np.broadcast_to(term.low, shape), np.broadcast_to(term.high, shape))
+
+    def _folded(self, expr: Expr, terms: Intervals) -> Intervals:
+        if expr.member:
+            return self._position(expr, terms)
+        if expr.reducer not in (reducers.SUM, reducers.PROD):
+            return self._extreme(expr, terms)
+        if expr.dtype.kind != "f":
+            return self._integer_fold(expr, terms)
+        return (
+            self._sum(expr, terms) if expr.reducer is reducers.SUM else self._product(expr, terms)
+        )
 
     def _sum(self, expr: Expr, terms: Intervals) -> Intervals:
         axes = self._grid.axes_of(expr)
@@ -107,30 +121,39 @@ class _Enclosure:
     def _sum_of_products(self, expr: Expr, product: Expr) -> Intervals:
         """Its size is the product of the factors' norms, since Winograd's algorithm mixes terms."""
         limits = np.finfo(expr.dtype)
-        values = [self._grid.value(factor) for factor in product.args]
-        bounds = [self.of(factor) for factor in product.args]
-        norms = [self._norm(expr, value) for value in values]
-        errors = [
-            0 if bound.is_exact else self._norm(expr, bound.radius_from(value))
-            for value, bound in zip(values, bounds)
-        ]
-        size = (norms[0] + errors[0]) * (norms[1] + errors[1])
-        inherited = errors[0] * (norms[1] + errors[1]) + norms[0] * errors[1]
+        left_norm, left_error = self._norm_and_error(expr, product.args[0])
+        right_norm, right_error = self._norm_and_error(expr, product.args[1])
+        size = (left_norm + left_error) * (right_norm + right_error)
+        inherited = left_error * (right_norm + right_error) + left_norm * right_error
         steps = math.prod(axis.extent for axis in expr.axes)
         underflow = steps * float(limits.smallest_subnormal)
         radius = inherited + SUM_EPSILONS * limits.eps * size + underflow
         total = self._grid.value(expr)
-        if not total.all():
-            are_nonzero = [
-                np.broadcast_to((x.low != 0) | (x.high != 0), self._grid.shape(factor.variables))
-                for x, factor in zip(bounds, product.args)
-            ]
-            terms = self._grid.contract(expr, product, [x.astype(F32) for x in are_nonzero])
-            radius = np.where(terms == 0, 0, radius)
+        if not total.all():  # terms that are all zero must give zero
+            radius = np.where(self._nonzero_terms(expr, product) == 0, 0, radius)
         radius = np.where(size < limits.max, radius, np.inf)
         return Intervals.around(total.astype(F64), radius, expr.dtype)
 
+    def _nonzero_terms(self, reduce: Expr, product: Expr) -> Array:
+        """How many of each sum's products may be other than zero."""
+        flags = []
+        for factor in product.args:
+            low, high = self.of(factor)
+            shape = self._grid.shape(factor.variables)
+            flags.append(np.broadcast_to((low != 0) | (high != 0), shape).astype(F32))
+        return self._grid.contract(reduce, product, flags)
+
+    def _norm_and_error(self, reduce: Expr, factor: Expr) -> tuple[Array, Array]:
+        """The norms of a factor's values, and of how far they may be off."""
+        values = self._grid.value(factor)
+        bounds = self.of(factor)
+        norm = self._norm(reduce, values)
+        if bounds.is_exact:
+            return norm, np.zeros(())
+        return norm, self._norm(reduce, bounds.radius_from(values))
+
     def _norm(self, reduce: Expr, values: Array) -> Array:
+        """Along the reduction's axes, even those that the values do not vary along."""
         axes = self._grid.axes_of(reduce)
         steps = math.prod(axis.extent for axis in reduce.axes)
         repeats = steps / math.prod(values.shape[axis] for axis in axes)
@@ -157,21 +180,25 @@ class _Enclosure:
         radius = np.where(is_in_range, np.abs(total) * relative, np.inf)
         return Intervals.around(total, radius, expr.dtype)
 
-    def _exact_fold(self, expr: Expr, terms: Intervals) -> Intervals:
-        """A maximum or a minimum, or a sum or a product of integers."""
+    def _extreme(self, expr: Expr, terms: Intervals) -> Intervals:
         axes = self._grid.axes_of(expr)
-        reducer = expr.reducer
-        if reducer not in (reducers.SUM, reducers.PROD):
-            fold = np.max if reducer in (reducers.MAX, reducers.ARGMAX) else np.min
-            return Intervals(*(fold(end, axes, keepdims=True) for end in terms))
+        fold = FOLDS[expr.reducer].reduce
+        return Intervals(
+            fold(terms.low, axes, keepdims=True), fold(terms.high, axes, keepdims=True)
+        )
+
+    def _integer_fold(self, expr: Expr, terms: Intervals) -> Intervals:
+        """A sum or a product."""
+        axes = self._grid.axes_of(expr)
         total = self._grid.value(expr)
         width = (terms.high.astype(F64) - terms.low).sum(axes, keepdims=True)
+        if expr.reducer is reducers.PROD:
+            return Intervals.points(total).unbounded_where(width > 0)
         least, greatest = INTEGER_RANGES[expr.dtype]
         may_wrap = (total - width < least) | (total + width > greatest)
-        found = Intervals(*(end.sum(axes, expr.dtype, keepdims=True) for end in terms))
-        if reducer is reducers.PROD:
-            return Intervals(total, total.copy()).unbounded_where(width > 0)
-        return found.unbounded_where(may_wrap & (width > 0))
+        low = terms.low.sum(axes, expr.dtype, keepdims=True)
+        high = terms.high.sum(axes, expr.dtype, keepdims=True)
+        return Intervals(low, high).unbounded_where(may_wrap & (width > 0))
 
     def _position(self, expr: Expr, terms: Intervals) -> Intervals:
         """From the first to the last of the terms that may be the best."""

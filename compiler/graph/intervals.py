@@ -6,7 +6,7 @@ do, and a dtype's whole range stands for any value at all, NaN included.
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,7 +22,7 @@ _MONOTONE = {
     Op.ADD, Op.SUB, Op.MUL, Op.FMA, Op.NEG, Op.MIN, Op.MAX, Op.SQRT, Op.FLOOR, Op.CEIL, Op.TRUNC,
     Op.ROUND, Op.LT, Op.LE, Op.AND, Op.OR, Op.XOR, Op.CAST, "erf", "exp", "log", "sigmoid", "tanh",
 }  # fmt: skip
-# Those that are so as long as these operands keep their sign.
+# Those that are so as long as the operands at these positions keep their sign.
 _MONOTONE_BESIDE_ZERO = {Op.DIV: [1], Op.COPYSIGN: [1], "atan2": [0, 1], "pow": [0]}
 
 
@@ -35,10 +35,16 @@ class Intervals(NamedTuple):
         return cls(values, values)
 
     @classmethod
+    def points(cls, values: Array) -> Self:
+        """Intervals of no width that, unlike exact ones, leave the bits of a zero or a NaN open."""
+        return cls(values, values.copy())
+
+    @classmethod
     def around(cls, centre: Array, radius: Any, dtype: DType) -> Self:
         """Rounded to the dtype. A radius that is not finite allows anything."""
-        ends = (np.asarray(end).astype(dtype) for end in (centre - radius, centre + radius))
-        return cls(*ends).unbounded_where(~np.isfinite(radius))
+        low = np.asarray(centre - radius).astype(dtype)
+        high = np.asarray(centre + radius).astype(dtype)
+        return cls(low, high).unbounded_where(~np.isfinite(radius))
 
     @property
     def is_exact(self) -> bool:
@@ -74,66 +80,78 @@ class Intervals(NamedTuple):
     def unbounded_where(self, condition: Any) -> Self:
         if not np.any(condition):
             return self
-        least, greatest = (np.array(end, self.low.dtype) for end in extremes(self.low.dtype))
-        low = np.where(condition, least, self.low)
-        return type(self)(low, np.where(condition, greatest, self.high))
+        dtype = self.low.dtype
+        least, greatest = extremes(dtype)
+        low = np.where(condition, np.array(least, dtype), self.low)
+        high = np.where(condition, np.array(greatest, dtype), self.high)
+        return type(self)(low, high)
 
 
 def operate(expr: Expr, value: Array, operands: Sequence[Intervals]) -> Intervals:
     """For an elementwise node, whose value at the operands' own values is given."""
-    is_exact = all(operand.is_exact for operand in operands)
-    found = Intervals.exactly(value) if is_exact else _propagated(expr, value, operands)
-    return _widened(found) if expr.op is Op.CALL and expr.dtype.kind == "f" else found
+    if all(operand.is_exact for operand in operands):
+        found = Intervals.exactly(value)
+    elif expr.op is Op.SELECT:
+        found = _at_corners(expr, operands)
+    else:
+        found = _propagated(expr, value, operands)
+        if expr.args[0].dtype != BOOL:  # an unbounded number may be a NaN, which spreads
+            found = found.unbounded_where(_any(operand.unbounded for operand in operands))
+    is_approximated = expr.op is Op.CALL and expr.dtype.kind == "f"
+    return _widened(found) if is_approximated else found
 
 
 def _propagated(expr: Expr, value: Array, operands: Sequence[Intervals]) -> Intervals:
-    if expr.op is Op.SELECT:
-        return _at_corners(expr, operands)
+    if _may_wrap(expr):
+        return _unless_it_may_change(expr, value, operands)
     function = expr.function if expr.op is Op.CALL else expr.op
-    dtype = expr.args[0].dtype
-    may_wrap = dtype.kind in "iu" and not _keeps_integers_in_order(expr)
-    if function in _MONOTONE and not may_wrap:
-        found = _at_corners(expr, operands)
-    elif function in _MONOTONE_BESIDE_ZERO and not may_wrap:
-        turns = _any(operands[n].holds_zero for n in _MONOTONE_BESIDE_ZERO[function])
-        found = _at_corners(expr, operands).unbounded_where(turns)
-    elif function is Op.ABS and not may_wrap:
+    if function in _MONOTONE:
+        return _at_corners(expr, operands)
+    if function in _MONOTONE_BESIDE_ZERO:
+        may_turn = _any(operands[n].holds_zero for n in _MONOTONE_BESIDE_ZERO[function])
+        return _at_corners(expr, operands).unbounded_where(may_turn)
+    if function is Op.ABS:
         low, high = _at_corners(expr, operands)
-        found = Intervals(np.where(operands[0].holds_zero, 0, low), high)
-    elif function is Op.REM and not may_wrap:
-        corners = itertools.product(*operands)
-        first, *others = (np.trunc(a.astype(F64) / b) for a, b in corners)
-        found = _at_corners(expr, operands).unbounded_where(_any(x != first for x in others))
-    elif function in ("sin", "cos"):  # their slope is 1 at most
-        width = operands[0].high.astype(F64) - operands[0].low
-        found = Intervals.around(value.astype(F64), width, dtype)
-    else:
-        may_change = _any(operand.uncertain for operand in operands)
-        if function in (Op.EQ, Op.NE):
-            first, second = operands
-            may_change = may_change & (first.low <= second.high) & (second.low <= first.high)
-        found = Intervals(value, value.copy()).unbounded_where(may_change)
-    return found.unbounded_where(dtype != BOOL and _any(x.unbounded for x in operands))
+        return Intervals(np.where(operands[0].holds_zero, 0, low), high)
+    if function is Op.REM:  # monotone for as long as the quotient stays the same
+        quotients = [np.trunc(a.astype(F64) / b) for a, b in itertools.product(*operands)]
+        may_jump = _any(quotient != quotients[0] for quotient in quotients[1:])
+        return _at_corners(expr, operands).unbounded_where(may_jump)
+    if function in ("sin", "cos"):  # their slope is 1 at most
+        (angle,) = operands
+        return Intervals.around(value.astype(F64), angle.high.astype(F64) - angle.low, expr.dtype)
+    return _unless_it_may_change(expr, value, operands)
 
 
-def _keeps_integers_in_order(expr: Expr) -> bool:
+def _unless_it_may_change(expr: Expr, value: Array, operands: Sequence[Intervals]) -> Intervals:
+    """The value itself where the operands settle it, and anything elsewhere."""
+    may_change = _any(operand.uncertain for operand in operands)
+    if expr.op in (Op.EQ, Op.NE):
+        first, second = operands
+        may_change = may_change & (first.low <= second.high) & (second.low <= first.high)
+    return Intervals.points(value).unbounded_where(may_change)
+
+
+def _may_wrap(expr: Expr) -> bool:
+    """Whether it works on integers, and may not keep them in order."""
+    source = expr.args[0].dtype
+    if source.kind not in "iu":
+        return False
     if expr.op is Op.CAST:
-        return bool(np.can_cast(expr.args[0].dtype, expr.dtype)) or expr.dtype.kind == "f"
-    return expr.op in (Op.MIN, Op.MAX, Op.LT, Op.LE)
+        return expr.dtype.kind != "f" and not np.can_cast(source, expr.dtype)
+    return expr.op not in (Op.MIN, Op.MAX, Op.LT, Op.LE)
 
 
 def _at_corners(expr: Expr, operands: Sequence[Intervals]) -> Intervals:
+    """From the least to the greatest result, over all the combinations of the operands' ends."""
     ends = [[operand.low] if operand.is_exact else operand for operand in operands]
-    corners = [
-        meaning.compute(expr.op, expr.dtype, expr.attribute, *corner)
-        for corner in itertools.product(*ends)
-    ]
+    corners = [meaning.compute(expr, corner) for corner in itertools.product(*ends)]
     low = np.asarray(functools.reduce(np.minimum, corners))
-    found = Intervals(low, np.asarray(functools.reduce(np.maximum, corners)))
+    high = np.asarray(functools.reduce(np.maximum, corners))
     if expr.dtype.kind != "f" or not np.isnan(low).any():
-        return found
+        return Intervals(low, high)
     some_are_numbers = _any(~np.isnan(corner) for corner in corners)
-    return found.unbounded_where(np.isnan(low) & some_are_numbers)
+    return Intervals(low, high).unbounded_where(np.isnan(low) & some_are_numbers)
 
 
 def _widened(exact: Intervals) -> Intervals:
@@ -148,5 +166,6 @@ def _widened(exact: Intervals) -> Intervals:
     return Intervals(np.asarray(low - error(low)), np.asarray(high + error(high)))
 
 
-def _any(conditions: Any) -> Any:
+def _any(conditions: Iterable[Array]) -> Array:
+    """Element by element."""
     return functools.reduce(np.logical_or, conditions)

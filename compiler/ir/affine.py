@@ -15,8 +15,10 @@ from tunewright.compiler.ir.expr import FALSE, TRUE, ZERO, Expr, Op, const, node
 Terms = dict[Expr, int]
 
 _SAFE_MAGNITUDE = 2**61
-# `linear` is where lowering spends most of its time.
-_AFFINE, _MOD, _serial = Op.AFFINE, Op.MOD, attrgetter("serial")
+# Looked up once, since `linear` is where lowering spends most of its time.
+_AFFINE = Op.AFFINE
+_MOD = Op.MOD
+_serial = attrgetter("serial")
 
 
 def terms_of(expr: Expr) -> tuple[Terms, int]:
@@ -40,13 +42,27 @@ def linear(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
             offset += expr.range[0] * factor
         else:
             terms[expr] = terms.get(expr, 0) + factor
-    for atom, coefficient in terms.items():
-        if atom.op is _MOD and coefficient:
-            # n * (x // n) + x % n is x, which undoes a reshape or a fused loop.
-            quotient = floordiv(atom.args[0], atom.divisor)
-            if terms.get(quotient) == coefficient * atom.divisor:
-                rest = [term for term in terms.items() if term[0] not in (atom, quotient)]
-                return linear([*rest, (atom.args[0], coefficient)], offset)
+    for atom in terms:
+        if atom.op is _MOD and (undivided := _without_division(terms, atom)):
+            return linear(undivided, offset)
+    return _normal_form(terms, offset)
+
+
+def _without_division(terms: Terms, remainder: Expr) -> list[tuple[Expr, int]] | None:
+    """The terms with x for n * (x // n) + x % n, which undoes a reshape or a fused loop."""
+    coefficient = terms[remainder]
+    if not coefficient:
+        return None
+    (dividend,) = remainder.args
+    quotient = floordiv(dividend, remainder.divisor)
+    if terms.get(quotient) != coefficient * remainder.divisor:
+        return None
+    others = [(atom, terms[atom]) for atom in terms if atom not in (remainder, quotient)]
+    return [*others, (dividend, coefficient)]
+
+
+def _normal_form(terms: Terms, offset: int) -> Expr:
+    """Atoms stand in the order in which they were made, so that equal sums are one node."""
     atoms = [atom for atom, coefficient in terms.items() if coefficient]
     if not atoms:
         return const(offset)
@@ -56,16 +72,16 @@ def linear(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
         return atoms[0]
     if max(coefficients) >= _SAFE_MAGNITUDE or min(coefficients) <= -_SAFE_MAGNITUDE:
         coefficients = tuple(map(_wrapped, coefficients))
-    return node(Op.AFFINE, I64, tuple(atoms), (coefficients, _wrapped(offset)))
+    return node(_AFFINE, I64, tuple(atoms), (coefficients, _wrapped(offset)))
 
 
 def plus(expr: Expr, offset: int) -> Expr:
     if expr.op is not Op.AFFINE:
         return linear([(expr, 1)], offset)
-    coefficients, constant = expr.coefficients, expr.offset
-    if coefficients == (1,) and constant == -offset:
+    total = expr.offset + offset
+    if expr.coefficients == (1,) and not total:
         return expr.args[0]
-    return node(Op.AFFINE, I64, expr.args, (coefficients, _wrapped(constant + offset)))
+    return node(Op.AFFINE, I64, expr.args, (expr.coefficients, _wrapped(total)))
 
 
 def without_constant(expr: Expr) -> tuple[Expr, int]:
@@ -82,16 +98,17 @@ def difference(a: Expr, b: Expr) -> Expr:
 def partition(expr: Expr, chosen: Callable[[Expr], bool]) -> tuple[Expr, Expr]:
     """The terms whose atoms are chosen, and the rest with the constant."""
     terms, offset = terms_of(expr)
-    return (
-        linear(term for term in terms.items() if chosen(term[0])),
-        linear((term for term in terms.items() if not chosen(term[0])), offset),
-    )
+    taken = [(atom, terms.pop(atom)) for atom in list(terms) if chosen(atom)]
+    return linear(taken), linear(terms.items(), offset)
 
 
 def primitive(expr: Expr) -> tuple[int, Expr]:
     """A sum without a constant as `scale * unit`, where all its multiples have the same unit."""
     terms, _ = terms_of(expr)
-    scale = math.gcd(*terms.values()) * (1 if next(iter(terms.values())) > 0 else -1)
+    coefficients = list(terms.values())
+    scale = math.gcd(*coefficients)
+    if coefficients[0] < 0:
+        scale = -scale
     return scale, linear((atom, coefficient // scale) for atom, coefficient in terms.items())
 
 
@@ -140,36 +157,44 @@ def below(expr: Expr, limit: int) -> Expr:
         return FALSE
     terms, offset = terms_of(expr)
     for atom, coefficient in terms.items():
-        if (
-            atom.op is Op.FLOORDIV
-            and abs(coefficient) == 1
-            and atom.args[0].op is Op.AFFINE
-            and len(atom.args[0].args) > 1
-        ):
-            # rest + a // d < limit is rest * d + a < limit * d, which a loop can be cut at.
-            scaled = linear(
-                [
-                    (expr, atom.divisor),
-                    (atom, -coefficient * atom.divisor),
-                    (atom.args[0], coefficient),
-                ]
-            )
-            if is_bounded(expr) and is_bounded(scaled):
-                return below(
-                    scaled,
-                    limit * atom.divisor if coefficient > 0 else (limit - 1) * atom.divisor + 1,
-                )
-        if atom.op is Op.LANE and abs(coefficient) == 1 and is_bounded(expr):
-            # Where a vector is never on both sides of the limit, its first lane speaks for all.
-            first = linear([(expr, 1), (atom, -coefficient)])
-            multiples, rest = terms_of(plus(first, (coefficient < 0) - limit))
-            if first.lanes == 1 and math.gcd(*multiples.values(), rest) % atom.lanes == 0:
-                return below(first, limit)
+        rule = _BELOW_RULES.get(atom.op)
+        if rule and abs(coefficient) == 1 and (simpler := rule(expr, limit, atom, coefficient)):
+            return simpler
     scale = math.gcd(*terms.values())
     left = linear((atom, coefficient // scale) for atom, coefficient in terms.items())
     if not (is_bounded(expr) and is_bounded(left)):
         return node(Op.LT, BOOL, (expr, const(limit)))
     return node(Op.LT, BOOL, (left, const(-((offset - limit) // scale))))
+
+
+def _below_without_quotient(expr: Expr, limit: int, quotient: Expr, sign: int) -> Expr | None:
+    """rest + a // d < limit is rest * d + a < limit * d, which a loop can be cut at."""
+    (dividend,) = quotient.args
+    if dividend.op is not Op.AFFINE or len(dividend.args) == 1:
+        return None
+    divisor = quotient.divisor
+    scaled = linear([(expr, divisor), (quotient, -sign * divisor), (dividend, sign)])
+    if not (is_bounded(expr) and is_bounded(scaled)):
+        return None
+    return below(scaled, limit * divisor if sign > 0 else (limit - 1) * divisor + 1)
+
+
+def _below_in_first_lane(expr: Expr, limit: int, lane: Expr, sign: int) -> Expr | None:
+    """Where a vector is never on both sides of the limit, its first lane speaks for all."""
+    if not is_bounded(expr):
+        return None
+    first = linear([(expr, 1), (lane, -sign)])
+    boundary = limit if sign > 0 else limit - 1  # the value that a vector would have to start at
+    terms, offset = terms_of(plus(first, -boundary))
+    is_aligned = math.gcd(*terms.values(), offset) % lane.lanes == 0
+    return below(first, limit) if first.lanes == 1 and is_aligned else None
+
+
+# For an atom that is added or subtracted once.
+_BELOW_RULES: dict[Op, Callable[[Expr, int, Expr, int], Expr | None]] = {
+    Op.FLOORDIV: _below_without_quotient,
+    Op.LANE: _below_in_first_lane,
+}
 
 
 def as_limit(condition: Expr) -> tuple[Expr, int] | None:
@@ -183,7 +208,8 @@ def as_limit(condition: Expr) -> tuple[Expr, int] | None:
 
 def flatten(indices: Iterable[Expr], shape: tuple[int, ...]) -> Expr:
     """The row-major offset of some coordinates."""
-    return linear(zip(indices, (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))))
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return linear(zip(indices, strides))
 
 
 def unflatten(offset: Expr, shape: tuple[int, ...]) -> list[Expr]:
@@ -204,18 +230,20 @@ def _divide_terms(expr: Expr, divisor: int) -> tuple[Expr, Expr]:
     if divisor == 1:
         return expr, ZERO
     terms, offset = terms_of(expr)
-    whole = linear(
-        ((a, c // divisor) for a, c in terms.items() if not c % divisor), offset // divisor
-    )
-    rest = linear(((a, c) for a, c in terms.items() if c % divisor), offset % divisor)
+    exact = [(atom, factor // divisor) for atom, factor in terms.items() if not factor % divisor]
+    inexact = [(atom, factor) for atom, factor in terms.items() if factor % divisor]
+    whole = linear(exact, offset // divisor)
+    rest = linear(inexact, offset % divisor)
     return (whole, rest) if is_bounded(expr) and is_bounded(rest) else (ZERO, expr)
 
 
 def _split_digits(expr: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
     """A `base` that divides the divisor, with `expr == base * high + low` and 0 <= low < base."""
-    if expr.op is Op.AFFINE and is_bounded(expr):
-        for base in sorted({math.gcd(c, divisor) for c in expr.coefficients} - {1}, reverse=True):
-            high, low = _divide_terms(expr, base)
-            if low.range[0] >= 0 and low.range[1] < base:
-                return base, high, low
+    if expr.op is not Op.AFFINE or not is_bounded(expr):
+        return None
+    bases = {math.gcd(coefficient, divisor) for coefficient in expr.coefficients} - {1}
+    for base in sorted(bases, reverse=True):
+        high, low = _divide_terms(expr, base)
+        if low.range[0] >= 0 and low.range[1] < base:
+            return base, high, low
     return None

@@ -20,9 +20,10 @@ F16: DType = np.dtype("float16")
 F32: DType = np.dtype("float32")
 F64: DType = np.dtype("float64")
 
+_BYTES_BY_KIND = {"i": (1, 2, 4, 8), "u": (1, 2, 4, 8), "f": (2, 4, 8)}
 BY_SHORT_NAME: dict[str, DType] = {"bool": BOOL} | {
     f"{kind}{8 * size}": np.dtype(f"{kind}{size}")
-    for kind, sizes in {"i": (1, 2, 4, 8), "u": (1, 2, 4, 8), "f": (2, 4, 8)}.items()
+    for kind, sizes in _BYTES_BY_KIND.items()
     for size in sizes
 }
 _BY_NAME = BY_SHORT_NAME | {dtype.name: dtype for dtype in BY_SHORT_NAME.values()}
@@ -65,6 +66,11 @@ def wrap(value: int, dtype: DType) -> int:
     """An integer reduced to the dtype's range, as overflow does it."""
     low, high = INTEGER_RANGES[dtype]
     return (value - low) % (high - low + 1) + low
+
+
+def bit_width(dtype: DType) -> int:
+    """In memory, where a boolean takes a byte."""
+    return 8 * dtype.itemsize
 
 
 def unsigned_like(dtype: DType) -> DType:

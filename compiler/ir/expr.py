@@ -32,7 +32,8 @@ class SelectMode(StrEnum):
     RARE = auto()  # its first branch is costly and seldom taken
 
 
-LAZY, RARE = SelectMode.LAZY, SelectMode.RARE
+LAZY = SelectMode.LAZY
+RARE = SelectMode.RARE
 
 
 class Op(StrEnum):
@@ -109,11 +110,17 @@ class Buffer:
         return True
 
 
+# The operations whose attribute is one field, and that field.
 _ONLY_FIELD = {
-    Op.VAR: "extent", Op.LANE: "lanes", Op.FLOORDIV: "divisor", Op.MOD: "divisor",
-    Op.CALL: "function", Op.DOT: "bits", Op.EXCHANGE: "distance",
-}  # fmt: skip
-_NONE: frozenset[Any] = frozenset()
+    Op.VAR: "extent",
+    Op.LANE: "lanes",
+    Op.FLOORDIV: "divisor",
+    Op.MOD: "divisor",
+    Op.CALL: "function",
+    Op.DOT: "bits",
+    Op.EXCHANGE: "distance",
+}
+_NONE: frozenset[Any] = frozenset()  # shared, since each empty set would take memory
 _serials = itertools.count()
 
 
@@ -160,6 +167,7 @@ class Expr:
             self.range = derive_range(self, [arg.range for arg in args])
 
     def _inherit(self) -> None:
+        """What follows from the arguments alone."""
         lanes = 1
         depth = 0
         is_safe = True
@@ -234,7 +242,7 @@ os.register_at_fork(
 )
 
 
-def node(op: Op, dtype: DType, args: tuple[Expr, ...] = (), attribute: Any = None) -> Expr:
+def node(op: Op, dtype: DType, args: tuple[Expr, ...] = (), attribute: object = None) -> Expr:
     """The node exactly as given."""
     # As keys, 0.0 would equal -0.0, and NaN would not equal itself.
     key = (op, dtype, args, attribute.hex() if type(attribute) is float else attribute)
@@ -258,6 +266,7 @@ def _integer(value: Number, dtype: DType) -> Expr:
 
 
 def lane(count: int) -> Expr:
+    """The vector 0, 1, ..., count - 1."""
     return node(Op.LANE, I64, (), count) if count > 1 else ZERO
 
 
@@ -275,11 +284,12 @@ def walk(*roots: Expr, into: Callable[[Expr], bool] = lambda _: True) -> Iterato
 
 
 def loads(*roots: Expr) -> list[Expr]:
-    return [e for e in walk(*roots, into=lambda e: bool(e.buffers)) if e.op is Op.LOAD]
+    readers = walk(*roots, into=lambda expr: bool(expr.buffers))
+    return [expr for expr in readers if expr.op is Op.LOAD]
 
 
 def certain_loads(*roots: Expr) -> list[Expr]:
-    """Those that no lazy selection guards."""
+    """The loads that no lazy selection guards."""
     found = []
     seen = set()
     pending = list(reversed(roots))
@@ -316,30 +326,33 @@ def _product_range(_: Expr, a: Range, b: Range) -> Range:
     return min(corners), max(corners)
 
 
-def _masked_range(_: Expr, a: Range, b: Range) -> Range | None:
+def _and_range(_: Expr, a: Range, b: Range) -> Range | None:
+    """It is no more than any operand that cannot be negative."""
     limits = [high for low, high in (a, b) if low >= 0]
     return (0, min(limits)) if limits else None
 
 
+# Each takes the node, and the range of each of its arguments.
 _RANGE_RULES: dict[Op, Callable[..., Range | None]] = {
-    Op.CONST: lambda e: (e.integer, e.integer),
-    Op.VAR: lambda e: (0, max(e.extent - 1, 0)),
-    Op.LANE: lambda e: (0, e.lanes - 1),
+    Op.CONST: lambda expr: (expr.integer, expr.integer),
+    Op.VAR: lambda expr: (0, max(expr.extent - 1, 0)),
+    Op.LANE: lambda expr: (0, expr.lanes - 1),
     Op.AFFINE: _affine_range,
-    Op.FLOORDIV: lambda e, a: (a[0] // e.divisor, a[1] // e.divisor),
-    Op.MOD: lambda e, a: (0, e.divisor - 1),
-    Op.ADD: lambda e, a, b: (a[0] + b[0], a[1] + b[1]),
-    Op.SUB: lambda e, a, b: (a[0] - b[1], a[1] - b[0]),
+    Op.FLOORDIV: lambda expr, a: (a[0] // expr.divisor, a[1] // expr.divisor),
+    Op.MOD: lambda expr, _: (0, expr.divisor - 1),
+    Op.ADD: lambda _, a, b: (a[0] + b[0], a[1] + b[1]),
+    Op.SUB: lambda _, a, b: (a[0] - b[1], a[1] - b[0]),
     Op.MUL: _product_range,
-    Op.DIV: lambda e, a, b: (0, a[1]) if a[0] >= 0 and b[0] >= 0 else None,
-    Op.REM: lambda e, a, b: (0, max(b[1] - 1, 0)) if a[0] >= 0 and b[0] >= 0 else None,
-    Op.ABS: lambda e, a: (max(a[0], -a[1], 0), max(a[1], -a[0])),
-    Op.MIN: lambda e, a, b: (min(a[0], b[0]), min(a[1], b[1])),
-    Op.MAX: lambda e, a, b: (max(a[0], b[0]), max(a[1], b[1])),
-    Op.AND: _masked_range,
-    Op.SELECT: lambda e, _, a, b: (min(a[0], b[0]), max(a[1], b[1])),
-    Op.CAST: lambda e, a: a if e.args[0].dtype.kind != "f" else None,
+    Op.DIV: lambda _, a, b: (0, a[1]) if a[0] >= 0 and b[0] >= 0 else None,
+    Op.REM: lambda _, a, b: (0, max(b[1] - 1, 0)) if a[0] >= 0 and b[0] >= 0 else None,
+    Op.ABS: lambda _, a: (max(a[0], -a[1], 0), max(a[1], -a[0])),
+    Op.MIN: lambda _, a, b: (min(a[0], b[0]), min(a[1], b[1])),
+    Op.MAX: lambda _, a, b: (max(a[0], b[0]), max(a[1], b[1])),
+    Op.AND: _and_range,
+    Op.SELECT: lambda _, condition, a, b: (min(a[0], b[0]), max(a[1], b[1])),
+    Op.CAST: lambda expr, a: a if expr.args[0].dtype.kind != "f" else None,
 }
 
-TRUE, FALSE = const(True, BOOL), const(False, BOOL)
+TRUE = const(1, BOOL)
+FALSE = const(0, BOOL)
 ZERO = const(0)

@@ -11,7 +11,7 @@ from tunewright.compiler.ir.expr import Expr, Op, walk
 @memoized(maxsize=1024)
 def fixed_lanes(expr: Expr) -> tuple[int, ...] | None:
     """The value of each lane of an integer or a condition, if it is always the same."""
-    if expr.variables or expr.buffers or any(e.dtype.kind == "f" for e in walk(expr)):
+    if expr.variables or expr.buffers or any(part.dtype.kind == "f" for part in walk(expr)):
         return None
     return tuple(map(int, np.broadcast_to(_evaluate(expr, {}), expr.lanes)))
 
@@ -35,9 +35,12 @@ def stride_of(offset: Expr) -> int | None:
     """The distance from each lane to the next, if it is one constant."""
     if offset.lanes == 1:
         return 0
-    terms = zip(offset.args, offset.coefficients) if offset.op is Op.AFFINE else [(offset, 1)]
-    (atom, factor), *others = (term for term in terms if term[0].lanes > 1)
-    return int(factor) if atom.op is Op.LANE and not others else None
+    if offset.op is not Op.AFFINE:
+        return 1 if offset.op is Op.LANE else None
+    vectors = [atom for atom in offset.args if atom.lanes > 1]
+    if len(vectors) > 1 or vectors[0].op is not Op.LANE:
+        return None
+    return offset.coefficients[offset.args.index(vectors[0])]
 
 
 def _evaluate(expr: Expr, known: dict[Expr, Array]) -> Array:
@@ -50,6 +53,7 @@ def _operate(expr: Expr, operands: list[Array]) -> Array:
     if expr.op is Op.LANE:
         return np.arange(expr.lanes)
     if expr.op is Op.SHUFFLE:
-        joined: Array = np.concatenate([np.atleast_1d(x) for x in np.broadcast_arrays(*operands)])
+        vectors = [np.atleast_1d(operand) for operand in np.broadcast_arrays(*operands)]
+        joined: Array = np.concatenate(vectors)
         return joined[list(expr.picks)]
-    return meaning.compute(expr.op, expr.dtype, expr.attribute, *operands)
+    return meaning.compute(expr, operands)

@@ -14,8 +14,12 @@ class LoopKind(StrEnum):
     PARALLEL = auto()
     UNROLLED = auto()
     VECTOR = auto()
-    BLOCK_X, BLOCK_Y, BLOCK_Z = "blockIdx.x", "blockIdx.y", "blockIdx.z"
-    THREAD_X, THREAD_Y, THREAD_Z = "threadIdx.x", "threadIdx.y", "threadIdx.z"
+    BLOCK_X = "blockIdx.x"
+    BLOCK_Y = "blockIdx.y"
+    BLOCK_Z = "blockIdx.z"
+    THREAD_X = "threadIdx.x"
+    THREAD_Y = "threadIdx.y"
+    THREAD_Z = "threadIdx.z"
 
     @property
     def is_expanded(self) -> bool:
@@ -110,14 +114,18 @@ def store(buffer: Buffer, indices: Iterable[Expr], value: Expr) -> Assign:
 
 def assign(places: Iterable[Expr], values: Iterable[Expr]) -> Assign:
     """Each place is written as the load that would read it."""
-    return Assign(tuple(Store(place.buffer, place.args, v) for place, v in zip(places, values)))
+    return Assign(
+        tuple(Store(place.buffer, place.args, value) for place, value in zip(places, values))
+    )
 
 
 def block(statements: Iterable[Stmt]) -> Stmt:
     flat: list[Stmt] = []
     for statement in statements:
         flat += statement.statements if isinstance(statement, Block) else [statement]
-    return flat[0] if len(flat) == 1 else Block(tuple(flat)) if flat else NOTHING
+    if not flat:
+        return NOTHING
+    return flat[0] if len(flat) == 1 else Block(tuple(flat))
 
 
 def branch(condition: Expr, then: Stmt, otherwise: Stmt = NOTHING) -> Stmt:
@@ -147,7 +155,8 @@ def descendants(statement: Stmt) -> Iterator[Stmt]:
     """The statement and all below it, in program order."""
     pending = [statement]
     while pending:
-        yield (current := pending.pop())
+        current = pending.pop()
+        yield current
         pending.extend(reversed(children(current)))
 
 
@@ -163,7 +172,10 @@ def own_expressions(statement: Stmt) -> tuple[Expr, ...]:
         case AllReduce():
             return statement.places
         case Assign():
-            return tuple(e for s in statement.stores for e in (*s.indices, s.value, s.mask))
+            parts: list[Expr] = []
+            for store in statement.stores:
+                parts += (*store.indices, store.value, store.mask)
+            return tuple(parts)
     return ()
 
 
@@ -172,9 +184,12 @@ def expressions(statement: Stmt) -> list[Expr]:
 
 
 def stores(statement: Stmt) -> list[Store]:
-    return [
-        s for inner in descendants(statement) if isinstance(inner, Assign) for s in inner.stores
-    ]
+    assignments = (inner for inner in descendants(statement) if isinstance(inner, Assign))
+    return [store for assignment in assignments for store in assignment.stores]
+
+
+def written_buffers(statement: Stmt) -> set[Buffer]:
+    return {store.buffer for store in stores(statement)}
 
 
 def synchronises(statement: Stmt) -> bool:
@@ -195,7 +210,7 @@ def map_children(statement: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
         return NOTHING
     if body is statement.body:
         return statement
-    if isinstance(statement, For):
+    if isinstance(statement, For):  # much quicker than `replace`
         return For(
             statement.var, statement.start, statement.stop, body, statement.kind, statement.threads
         )
@@ -205,7 +220,8 @@ def map_children(statement: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
 def map_own_expressions(statement: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
     match statement:
         case For():
-            start, stop = change(statement.start), change(statement.stop)
+            start = change(statement.start)
+            stop = change(statement.stop)
             if start is not statement.start or stop is not statement.stop:
                 return replace(statement, start=start, stop=stop)
         case If():
@@ -217,13 +233,13 @@ def map_own_expressions(statement: Stmt, change: Callable[[Expr], Expr]) -> Stmt
         case While():
             return While(change(statement.condition), statement.body)
         case Assign():
-            return Assign(
-                tuple(
-                    Store(s.buffer, tuple(map(change, s.indices)), change(s.value), change(s.mask))
-                    for s in statement.stores
-                )
-            )
+            return Assign(tuple([_map_store(store, change) for store in statement.stores]))
     return statement
+
+
+def _map_store(store: Store, change: Callable[[Expr], Expr]) -> Store:
+    indices = tuple(map(change, store.indices))
+    return Store(store.buffer, indices, change(store.value), change(store.mask))
 
 
 def map_expressions(statement: Stmt, change: Callable[[Expr], Expr]) -> Stmt:

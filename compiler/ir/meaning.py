@@ -1,20 +1,22 @@
 """What each operation computes, in NumPy. Constant folding and the interpreter share it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tunewright.compiler.ir.dtypes import F64, INTEGER_RANGES, Array, DType
-from tunewright.compiler.ir.expr import Op
+from tunewright.compiler.ir.expr import Expr, Op
 
 
 def _divide(a: Array, b: Array) -> Any:
+    """Integers round towards zero."""
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
 def _integer_power(base: Array, exponent: Array) -> Any:
+    """A negative exponent gives 0, unless the base is 1 or -1."""
     is_negative = exponent < 0
     power = np.power(base, np.where(is_negative, exponent & 1, exponent))
     return np.where(is_negative & (np.abs(base) != 1), 0, power)
@@ -73,25 +75,37 @@ _ELEMENTARY: dict[str, Callable[..., Any]] = {
 }
 
 
-def compute(op: Op, dtype: DType, attr: Any, *operands: Array) -> Array:
+def operate(op: Op, dtype: DType, operands: Sequence[Array]) -> Array:
+    """One of the FOLDABLE operations."""
     with np.errstate(all="ignore"):
-        match op:
-            case Op.CONST:
-                value = attr
-            case Op.AFFINE:
-                value = sum((factor * atom for factor, atom in zip(attr[0], operands)), attr[1])
-            case Op.FLOORDIV:
-                value = operands[0] // attr
-            case Op.MOD:
-                value = operands[0] % attr
-            case Op.CAST:
-                value = convert(operands[0], dtype)
-            case Op.BITCAST:
-                value = operands[0].view(dtype)
-            case Op.CALL if dtype.kind != "f":
-                value = _integer_power(*operands)
-            case Op.CALL:
-                value = _ELEMENTARY[attr](*(operand.astype(F64) for operand in operands))
-            case _:
-                value = _FUNCTIONS[op](*operands)
-        return np.asarray(value, dtype)
+        if op is Op.CAST:
+            return convert(operands[0], dtype)
+        if op is Op.BITCAST:
+            return operands[0].view(dtype)
+        return np.asarray(_FUNCTIONS[op](*operands), dtype)
+
+
+def compute(expr: Expr, operands: Sequence[Array]) -> Array:
+    """An elementwise node, given the values of its arguments."""
+    if expr.op in FOLDABLE:
+        return np.asarray(operate(expr.op, expr.dtype, operands))
+    with np.errstate(all="ignore"):
+        return np.asarray(_compute_with_fields(expr, operands), expr.dtype)
+
+
+def _compute_with_fields(expr: Expr, operands: Sequence[Array]) -> object:
+    match expr.op:
+        case Op.CONST:
+            return expr.value
+        case Op.AFFINE:
+            terms = (factor * atom for factor, atom in zip(expr.coefficients, operands))
+            return sum(terms, expr.offset)
+        case Op.FLOORDIV:
+            return operands[0] // expr.divisor
+        case Op.MOD:
+            return operands[0] % expr.divisor
+        case Op.CALL if expr.dtype.kind != "f":
+            return _integer_power(*operands)
+        case Op.CALL:
+            return _ELEMENTARY[expr.function](*(operand.astype(F64) for operand in operands))
+    raise NotImplementedError(f"{expr.op} is no elementwise operation of a formula")

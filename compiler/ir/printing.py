@@ -1,6 +1,8 @@
 """Expressions and loop trees as text that reads like Python."""
 
 from collections.abc import Iterable, Iterator
+from enum import IntEnum, auto
+from typing import NamedTuple
 
 from tunewright.compiler.caching import memoized
 from tunewright.compiler.ir import affine
@@ -22,22 +24,41 @@ from tunewright.compiler.ir.loops import (
 )
 from tunewright.compiler.ir.recursion import recursive
 
-_LONGEST = 1000
-_COMPARISON, _SUM, _PRODUCT, _ATOM = 1, 6, 7, 9
+_MOST_CHARACTERS = 1000
+
+
+class _Precedence(IntEnum):
+    """Python's, from the loosest."""
+
+    COMPARISON = auto()
+    OR = auto()
+    XOR = auto()
+    AND = auto()
+    SHIFT = auto()
+    SUM = auto()
+    PRODUCT = auto()
+    ATOM = auto()
+
+
+class _Formatted(NamedTuple):
+    text: str
+    precedence: _Precedence = _Precedence.ATOM
+
+
 _INFIX = {
-    Op.LT: ("<", _COMPARISON),
-    Op.LE: ("<=", _COMPARISON),
-    Op.EQ: ("==", _COMPARISON),
-    Op.NE: ("!=", _COMPARISON),
-    Op.OR: ("|", 2),
-    Op.XOR: ("^", 3),
-    Op.AND: ("&", 4),
-    Op.SHL: ("<<", 5),
-    Op.SHR: (">>", 5),
-    Op.ADD: ("+", _SUM),
-    Op.SUB: ("-", _SUM),
-    Op.MUL: ("*", _PRODUCT),
-    Op.DIV: ("/", _PRODUCT),
+    Op.LT: ("<", _Precedence.COMPARISON),
+    Op.LE: ("<=", _Precedence.COMPARISON),
+    Op.EQ: ("==", _Precedence.COMPARISON),
+    Op.NE: ("!=", _Precedence.COMPARISON),
+    Op.OR: ("|", _Precedence.OR),
+    Op.XOR: ("^", _Precedence.XOR),
+    Op.AND: ("&", _Precedence.AND),
+    Op.SHL: ("<<", _Precedence.SHIFT),
+    Op.SHR: (">>", _Precedence.SHIFT),
+    Op.ADD: ("+", _Precedence.SUM),
+    Op.SUB: ("-", _Precedence.SUM),
+    Op.MUL: ("*", _Precedence.PRODUCT),
+    Op.DIV: ("/", _Precedence.PRODUCT),
 }
 
 
@@ -61,55 +82,96 @@ def _listed(expressions: Iterable[Expr]) -> str:
 
 
 @memoized(maxsize=4096)
-def _shortened(expr: Expr) -> tuple[str, int]:
+def _shortened(expr: Expr) -> _Formatted:
     """Shared parts are written out at each use, so the text could grow without bound."""
-    text, precedence = _format(expr)
-    return (text if len(text) <= _LONGEST else f"{text[:_LONGEST]} ...", precedence)
+    whole = _format(expr)
+    if len(whole.text) <= _MOST_CHARACTERS:
+        return whole
+    return whole._replace(text=f"{whole.text[:_MOST_CHARACTERS]} ...")
 
 
-def _format(expr: Expr) -> tuple[str, int]:
+def _format(expr: Expr) -> _Formatted:
     if isinstance(expr, Var):
-        return expr.name, _ATOM
-    if (limit := affine.as_limit(expr)) and max(affine.terms_of(limit[0])[0].values()) < 0:
-        return f"{format_expr(affine.linear([(limit[0], -1)]))} >= {1 - limit[1]}", _COMPARISON
+        return _Formatted(expr.name)
     if expr.op in _INFIX:
-        symbol, precedence = _INFIX[expr.op]
-        left = format_expr(expr.args[0], precedence + (precedence == _COMPARISON))
-        return f"{left} {symbol} {format_expr(expr.args[1], precedence + 1)}", precedence
+        return _format_lower_bound(expr) or _format_infix(expr)
     match expr.op:
         case Op.CONST:
-            return str(expr.dtype.type(expr.value)), _ATOM
+            return _Formatted(str(expr.dtype.type(expr.value)))
         case Op.AFFINE:
-            return _format_affine(expr), _SUM
+            return _Formatted(_format_affine(expr), _Precedence.SUM)
         case Op.FLOORDIV | Op.MOD:
+            dividend = format_expr(expr.args[0], _Precedence.PRODUCT)
             symbol = "%" if expr.op is Op.MOD else "//"
-            return f"{format_expr(expr.args[0], _PRODUCT)} {symbol} {expr.divisor}", _PRODUCT
+            return _Formatted(f"{dividend} {symbol} {expr.divisor}", _Precedence.PRODUCT)
         case Op.LOAD:
-            return format_access(expr.buffer, expr.args), _ATOM
+            return _Formatted(format_access(expr.buffer, expr.args))
         case Op.MASKED_LOAD:
-            return (
-                f"{expr.buffer.name}[{_listed(expr.args[:1])} if {_listed(expr.args[1:])}]",
-                _ATOM,
-            )
+            offset, mask = expr.args
+            return _Formatted(f"{expr.buffer.name}[{format_expr(offset)} if {format_expr(mask)}]")
         case Op.REDUCE | Op.FOLD:
             loops = " ".join(f"for {axis.name} in range({axis.extent})" for axis in expr.axes)
-            return f"{expr.reducer.name}({_listed(expr.args)} {loops})", _ATOM
-    names = {Op.SELECT: "where", Op.CAST: SHORT_NAMES[expr.dtype], Op.CALL: expr.attribute}
-    details = [] if expr.attribute is None or expr.op in names else [str(expr.attribute)]
-    arguments = ", ".join([*map(format_expr, expr.args), *details])
-    return f"{names.get(expr.op, expr.op)}({arguments})", _ATOM
+            return _Formatted(f"{expr.reducer.name}({_listed(expr.args)} {loops})")
+    return _Formatted(_format_call(expr))
+
+
+def _format_lower_bound(expr: Expr) -> _Formatted | None:
+    """`i >= 1`, for what the normal form holds as `-i < 0`."""
+    sides = affine.as_limit(expr)
+    if not sides:
+        return None
+    left, limit = sides
+    terms, _ = affine.terms_of(left)
+    if max(terms.values()) >= 0:
+        return None
+    negated = affine.linear([(left, -1)])
+    return _Formatted(f"{format_expr(negated)} >= {1 - limit}", _Precedence.COMPARISON)
+
+
+def _format_infix(expr: Expr) -> _Formatted:
+    symbol, precedence = _INFIX[expr.op]
+    # Operators group from the left, except that Python would chain two comparisons.
+    is_comparison = precedence is _Precedence.COMPARISON
+    left = format_expr(expr.args[0], precedence + 1 if is_comparison else precedence)
+    right = format_expr(expr.args[1], precedence + 1)
+    return _Formatted(f"{left} {symbol} {right}", precedence)
+
+
+def _format_call(expr: Expr) -> str:
+    arguments = _listed(expr.args)
+    match expr.op:
+        case Op.SELECT:
+            return f"where({arguments})"
+        case Op.CAST:
+            return f"{SHORT_NAMES[expr.dtype]}({arguments})"
+        case Op.CALL:
+            return f"{expr.function}({arguments})"
+        case Op.LANE:
+            return f"lane({expr.lanes})"
+        case Op.DOT:
+            return f"dot({arguments}, {expr.bits})"
+        case Op.SHUFFLE:
+            return f"shuffle({arguments}, {expr.picks})"
+        case Op.EXCHANGE:
+            return f"exchange({arguments}, {expr.distance})"
+    return f"{expr.op}({arguments})"
 
 
 def _format_affine(expr: Expr) -> str:
+    """What is added comes before what is subtracted, and the constant is last on its side."""
+    added: list[str] = []
+    subtracted: list[str] = []
     terms, offset = affine.terms_of(expr)
-    parts = [
-        (factor, format_expr(atom, _PRODUCT) + (f" * {abs(factor)}" if abs(factor) > 1 else ""))
-        for atom, factor in sorted(terms.items(), key=lambda term: -term[1])
-    ]
-    parts += [(offset, str(abs(offset)))] if offset else []
-    parts.sort(key=lambda part: part[0] < 0)
-    text = " ".join(f"{'-' if factor < 0 else '+'} {part}" for factor, part in parts)
-    return text[2:] if text[0] == "+" else f"0 {text}"
+    for atom in sorted(terms, key=lambda atom: -terms[atom]):
+        factor = terms[atom]
+        text = format_expr(atom, _Precedence.PRODUCT)
+        side = subtracted if factor < 0 else added
+        side.append(f"{text} * {abs(factor)}" if abs(factor) > 1 else text)
+    if offset > 0:
+        added.append(str(offset))
+    elif offset < 0:
+        subtracted.append(str(-offset))
+    return " - ".join([" + ".join(added) or "0", *subtracted])
 
 
 def _lines(statement: Stmt) -> Iterator[str]:
@@ -117,24 +179,13 @@ def _lines(statement: Stmt) -> Iterator[str]:
         case Block():
             for inner in statement.statements:
                 yield from _lines(inner)
-        case Barrier():
-            yield "barrier()"
-        case AllReduce(places, reducer):
-            yield f"{_listed(places)} = {reducer.name}_across_threads({_listed(places)})"
         case Allocate(buffer, body, is_shared):
-            yield f"{buffer.name}: {'shared ' * is_shared}{type_text(buffer.dtype, buffer.shape)}"
+            scope = "shared " if is_shared else ""
+            yield f"{buffer.name}: {scope}{type_text(buffer.dtype, buffer.shape)}"
             yield from _lines(body)
-        case Assign(stores):
-            targets = ", ".join(format_access(s.buffer, s.indices) for s in stores)
-            mask = "" if stores[0].mask is TRUE else f" if {format_expr(stores[0].mask)}"
-            yield f"{targets} = {_listed(s.value for s in stores)}{mask}"
-        case For(var, start, stop, body, kind, threads):
-            limits = _listed([stop] if start is ZERO else [start, stop])
-            limits += f", threads={threads}" if kind is LoopKind.PARALLEL else ""
-            yield f"for {var.name} in {'range' if kind is LoopKind.SERIAL else kind}({limits}):"
-            yield from _indented(body)
-        case Prefetch(buffer, offset):
-            yield f"prefetch({buffer.name}, {format_expr(offset)})"
+        case For():
+            yield _loop_header(statement)
+            yield from _indented(statement.body)
         case While(condition, body):
             yield f"while {format_expr(condition)}:"
             yield from _indented(body)
@@ -144,6 +195,32 @@ def _lines(statement: Stmt) -> Iterator[str]:
             if otherwise is not NOTHING:
                 yield "else:"
                 yield from _indented(otherwise)
+        case _:
+            yield _single_line(statement)
+
+
+def _loop_header(loop: For) -> str:
+    arguments = _listed([loop.stop] if loop.start is ZERO else [loop.start, loop.stop])
+    if loop.kind is LoopKind.PARALLEL:
+        arguments += f", threads={loop.threads}"
+    function = "range" if loop.kind is LoopKind.SERIAL else loop.kind
+    return f"for {loop.var.name} in {function}({arguments}):"
+
+
+def _single_line(statement: Assign | Prefetch | Barrier | AllReduce) -> str:
+    match statement:
+        case Assign(stores):
+            places = ", ".join(format_access(store.buffer, store.indices) for store in stores)
+            line = f"{places} = {_listed(store.value for store in stores)}"
+            mask = stores[0].mask
+            return line if mask is TRUE else f"{line} if {format_expr(mask)}"
+        case Prefetch(buffer, offset):
+            return f"prefetch({buffer.name}, {format_expr(offset)})"
+        case Barrier():
+            return "barrier()"
+        case AllReduce():
+            places = _listed(statement.places)
+            return f"{places} = {statement.reducer.name}_across_threads({places})"
 
 
 def _indented(statement: Stmt) -> list[str]:

@@ -23,6 +23,8 @@ _FRAMES_PER_LEVEL = 6
 
 
 class _Room:
+    """The raised limit, which the last of the threads that use it puts back."""
+
     def __init__(self) -> None:
         self.is_needed = False
         self._lock = threading.Lock()

@@ -18,13 +18,13 @@ Values = tuple[Expr, ...]
 @dataclass(frozen=True)
 class Reducer:
     name: str
-    neutral: tuple[Callable[[DType], Number], ...]
+    neutral: tuple[Callable[[DType], Number], ...]  # for each member, by its dtype
     combine: Callable[[Values, Values], Values]
 
     def identity(self, terms: Sequence[Expr]) -> Values:
-        return tuple(
-            const(value(t.dtype), t.dtype) for value, t in zip(self.neutral, terms, strict=True)
-        )
+        """The result of folding nothing, in the dtypes of these terms."""
+        members = zip(self.neutral, terms, strict=True)
+        return tuple(const(neutral(term.dtype), term.dtype) for neutral, term in members)
 
     def across_lanes(self, vectors: Values) -> Values:
         """The horizontal reduction of vectors to scalars."""
@@ -68,9 +68,10 @@ def _pairwise(op: Op, a: Values, b: Values) -> Values:
     return (apply(op, a[0], b[0]),)
 
 
-def _first_extreme(greatest: bool, a: Values, b: Values) -> Values:
+def _first_extreme(a: Values, b: Values, *, greatest: bool) -> Values:
     """The better of two (value, index) pairs. NaN beats all, and a tie goes to the lower index."""
-    (value, index), (rival, rival_index) = a, b
+    value, index = a
+    rival, rival_index = b
     beaten = apply(Op.LT, value, rival) if greatest else apply(Op.LT, rival, value)
     tied = apply(Op.EQ, value, rival)
     if value.dtype.kind == "f":
@@ -93,6 +94,6 @@ SUM = Reducer("sum", (lambda _: 0,), partial(_pairwise, Op.ADD))
 PROD = Reducer("prod", (lambda _: 1,), partial(_pairwise, Op.MUL))
 MAX = Reducer("max", (_least,), partial(_pairwise, Op.MAX))
 MIN = Reducer("min", (_greatest,), partial(_pairwise, Op.MIN))
-ARGMAX = Reducer("argmax", (_least, _greatest), partial(_first_extreme, True))
-ARGMIN = Reducer("argmin", (_greatest, _greatest), partial(_first_extreme, False))
+ARGMAX = Reducer("argmax", (_least, _greatest), partial(_first_extreme, greatest=True))
+ARGMIN = Reducer("argmin", (_greatest, _greatest), partial(_first_extreme, greatest=False))
 REDUCERS = {reducer.name: reducer for reducer in (SUM, PROD, MAX, MIN, ARGMAX, ARGMIN)}
