@@ -7,7 +7,7 @@ on how the graph was built.
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from tunewright.compiler.errors import InputError
 from tunewright.compiler.graph.definitions import Definition, Formula, Graph, Pattern, Routine
@@ -19,9 +19,10 @@ from tunewright.compiler.ir.reducers import REDUCERS, Reduction
 
 Document = dict[str, Any]
 Names = tuple[list[str], list[str]]  # of the buffers and of the variables, by number
-
-
 Reviver = Callable[[Pattern, Sequence[Buffer]], Routine]
+Json: TypeAlias = "int | str | Sequence[Json] | None"
+
+_FINGERPRINT_DIGITS = 32
 
 
 @recursive
@@ -31,35 +32,39 @@ def encode(graph: Graph, with_statements: bool = True) -> tuple[Document, Names]
     inputs = [encoder.buffer(buffer) for buffer in graph.inputs]
     definitions = [encoder.definition(definition) for definition in graph.definitions]
     document = {
-        "buffers": [[SHORT_NAMES[b.dtype], list(b.shape)] for b in encoder.buffers],
+        "buffers": [[SHORT_NAMES[buffer.dtype], list(buffer.shape)] for buffer in encoder.buffers],
         "variables": [var.extent for var in encoder.variables],
         "nodes": encoder.rows,
         "inputs": inputs,
-        "const": [n for n, buffer in zip(inputs, graph.inputs) if buffer in graph.constants],
+        "const": [encoder.buffer(buffer) for buffer in graph.inputs if buffer in graph.constants],
         "definitions": definitions,
         "outputs": [encoder.buffer(buffer) for buffer in graph.outputs],
     }
     if graph.output_shapes is not None:
         document["output_shapes"] = [list(shape) for shape in graph.output_shapes]
-    return document, ([b.name for b in encoder.buffers], [v.name for v in encoder.variables])
+    buffer_names = [buffer.name for buffer in encoder.buffers]
+    variable_names = [var.name for var in encoder.variables]
+    return document, (buffer_names, variable_names)
 
 
 def decode(document: Document, names: Names | None = None, revive: Reviver | None = None) -> Graph:
     """`revive` makes each routine from its pattern, in place of any statements given."""
-    return _Decoder(document, names, revive).graph()
+    return _Decoder(document, names or _numbered_names(document), revive).graph()
 
 
 def fingerprint(document: object) -> str:
     text = json.dumps(document, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return hashlib.sha256(text.encode()).hexdigest()[:_FINGERPRINT_DIGITS]
 
 
 class _Encoder:
+    """Gives each buffer, variable and node a number when it first meets it."""
+
     def __init__(self, with_statements: bool) -> None:
         self._with_statements = with_statements
         self.buffers: dict[Buffer, int] = {}
         self.variables: dict[Var, int] = {}
-        self.rows: list[list[Any]] = []
+        self.rows: list[Json] = []
         self._numbers: dict[Expr, int] = {}
         self._digests: dict[Expr, str] = {}
 
@@ -75,11 +80,8 @@ class _Encoder:
             entry["axes"] = [self.variable(axis) for axis in definition.axes]
             return entry | {"formula": self.expr(definition.body)}
         if pattern := definition.pattern:
-            entry["pattern"] = [
-                pattern.kind,
-                [*map(self.buffer, pattern.operands)],
-                pattern.options,
-            ]
+            operands = [self.buffer(buffer) for buffer in pattern.operands]
+            entry["pattern"] = [pattern.kind, operands, pattern.options]
         if self._with_statements or not pattern:
             entry["axes"] = [self.variable(axis) for axis in definition.axes]
             entry["routine"] = self.statement(definition.body)
@@ -87,14 +89,15 @@ class _Encoder:
 
     def expr(self, expr: Expr) -> int:
         if expr not in self._numbers:
-            attr, args = self._parts(expr)
+            attribute, args = self._parts(expr)
             numbers = [self.expr(arg) for arg in args]
             self._numbers[expr] = len(self.rows)
-            self.rows.append([expr.op.value, SHORT_NAMES[expr.dtype], numbers, attr])
+            self.rows.append([expr.op.value, SHORT_NAMES[expr.dtype], numbers, attribute])
         return self._numbers[expr]
 
-    def statement(self, statement: loops.Stmt) -> list[Any]:
-        head: list[Any] = [type(statement).__name__.lower()]
+    def statement(self, statement: loops.Stmt) -> Json:
+        """`[head, expressions, children]`. The head is its kind, then whatever else it holds."""
+        head: list[Json] = [type(statement).__name__.lower()]
         match statement:
             case loops.For():
                 head += [self.variable(statement.var), statement.kind.value]
@@ -105,44 +108,67 @@ class _Encoder:
         expressions = [self.expr(expr) for expr in loops.own_expressions(statement)]
         return [head, expressions, [self.statement(child) for child in loops.children(statement)]]
 
-    def _parts(self, expr: Expr) -> tuple[Any, tuple[Expr, ...]]:
-        """The attribute as JSON, and the arguments in canonical order."""
-        attr: Any = expr.attribute
+    def _parts(self, expr: Expr) -> tuple[Json, Sequence[Expr]]:
+        """The attribute, and the arguments in an order that owes nothing to when they were made."""
+        if expr.op is not Op.AFFINE:
+            return self._attribute(expr), expr.args
+        coefficients = dict(zip(expr.args, expr.coefficients))
+        atoms = sorted(expr.args, key=lambda atom: (coefficients[atom], self._digest(atom)))
+        return [[coefficients[atom] for atom in atoms], expr.offset], atoms
+
+    def _attribute(self, expr: Expr) -> Json:
         if isinstance(expr, Var):
-            attr = self.variable(expr)
-        elif isinstance(attr, Buffer):
-            attr = self.buffer(attr)
-        elif isinstance(attr, Reduction):
-            attr = [attr.reducer.name, [self.variable(axis) for axis in attr.axes], attr.member]
-        elif isinstance(attr, float):
-            attr = attr.hex()
-        elif expr.op is Op.SHUFFLE:
-            attr = list(attr)
-        elif expr.op is Op.AFFINE:
-            terms = sorted(zip(attr[0], expr.args), key=lambda t: (t[0], self._digest(t[1])))
-            return [[factor for factor, _ in terms], attr[1]], tuple(atom for _, atom in terms)
-        return attr, expr.args
+            return self.variable(expr)
+        if expr.op in (Op.LOAD, Op.MASKED_LOAD):
+            return self.buffer(expr.buffer)
+        if expr.op in (Op.REDUCE, Op.FOLD):
+            return [expr.reducer.name, [self.variable(axis) for axis in expr.axes], expr.member]
+        return _plain_attribute(expr)
 
     def _digest(self, expr: Expr) -> str:
         if expr not in self._digests:
-            attr, args = self._parts(expr)
-            row = [expr.op, expr.dtype.name, attr, [*map(self._digest, args)]]
+            attribute, args = self._parts(expr)
+            row = [expr.op, expr.dtype.name, attribute, [self._digest(arg) for arg in args]]
             self._digests[expr] = fingerprint(row)
         return self._digests[expr]
 
 
+def _plain_attribute(expr: Expr) -> Json:
+    """Of a node that names no buffer or variable."""
+    match expr.op:
+        case Op.CONST:
+            return expr.value.hex() if isinstance(expr.value, float) else expr.value
+        case Op.LANE:
+            return expr.lanes
+        case Op.FLOORDIV | Op.MOD:
+            return expr.divisor
+        case Op.CALL:
+            return expr.function
+        case Op.DOT:
+            return expr.bits
+        case Op.SHUFFLE:
+            return list(expr.picks)
+        case Op.EXCHANGE:
+            return expr.distance
+    return expr.mode.value if expr.mode else None
+
+
+def _numbered_names(document: Document) -> Names:
+    buffer_names = [f"t{n}" for n in range(len(document["buffers"]))]
+    variable_names = [f"i{n}" for n in range(len(document["variables"]))]
+    return buffer_names, variable_names
+
+
 class _Decoder:
-    def __init__(self, document: Document, names: Names | None, revive: Reviver | None) -> None:
+    def __init__(self, document: Document, names: Names, revive: Reviver | None) -> None:
         self._revive = revive
         self._document = document
+        buffer_names, variable_names = names
         self._buffers = [
-            Buffer(names[0][n] if names else f"t{n}", tuple(shape), BY_SHORT_NAME[dtype])
-            for n, (dtype, shape) in enumerate(document["buffers"])
+            Buffer(name, tuple(shape), BY_SHORT_NAME[dtype])
+            for name, (dtype, shape) in zip(buffer_names, document["buffers"])
         ]
-        self._variables = [
-            Var(names[1][n] if names else f"i{n}", extent)
-            for n, extent in enumerate(document["variables"])
-        ]
+        self._variables = list(map(Var, variable_names, document["variables"]))
         self._nodes: list[Expr] = []
         for row in document["nodes"]:
             self._nodes.append(self._node(*row))
@@ -154,51 +180,58 @@ class _Decoder:
             frozenset(self._some_buffers(self._document["const"])),
             tuple(map(self._definition, self._document["definitions"])),
             self._some_buffers(self._document["outputs"]),
-            shapes and tuple(map(tuple, shapes)),
+            None if shapes is None else tuple(map(tuple, shapes)),
         )
 
     def _some_buffers(self, numbers: list[int]) -> tuple[Buffer, ...]:
         return tuple(self._buffers[n] for n in numbers)
 
-    def _node(self, name: str, dtype_name: str, args: list[int], attr: Any) -> Expr:
-        op, dtype = Op(name), BY_SHORT_NAME[dtype_name]
+    def _node(self, op_name: str, dtype_name: str, numbers: list[int], attribute: Any) -> Expr:
+        op = Op(op_name)
+        dtype = BY_SHORT_NAME[dtype_name]
+        args = tuple(self._nodes[n] for n in numbers)
         match op:
             case Op.VAR:
-                return self._variables[int(attr)]
+                return self._variables[int(attribute)]
             case Op.CONST:
-                return const(float.fromhex(attr) if dtype.kind == "f" else attr, dtype)
+                return const(float.fromhex(attribute) if dtype.kind == "f" else attribute, dtype)
             case Op.LOAD | Op.MASKED_LOAD:
-                attr = self._buffers[attr]
+                return build.make(op, dtype, args, self._buffers[attribute])
             case Op.REDUCE | Op.FOLD:
-                axes = tuple(self._variables[n] for n in attr[1])
-                attr = Reduction(REDUCERS[attr[0]], axes, attr[2])
+                reducer_name, variables, member = attribute
+                axes = tuple(self._variables[n] for n in variables)
+                return build.make(op, dtype, args, Reduction(REDUCERS[reducer_name], axes, member))
             case Op.SHUFFLE:
-                attr = tuple(attr)
-        return build.make(op, dtype, tuple(self._nodes[n] for n in args), attr)
+                return build.make(op, dtype, args, tuple(attribute))
+        return build.make(op, dtype, args, attribute)
 
     def _definition(self, entry: Document) -> Definition:
         outputs = self._some_buffers(entry["outputs"])
         axes = tuple(self._variables[n] for n in entry.get("axes", ()))
         if "formula" in entry:
             return Formula(outputs[0], axes, self._nodes[entry["formula"]])
-        if pattern := entry.get("pattern"):
-            pattern = Pattern(pattern[0], self._some_buffers(pattern[1]), pattern[2])
-        if self._revive and pattern:
-            return self._revive(pattern, outputs)
-        if self._revive:
+        pattern = self._pattern(entry)
+        if not self._revive:
+            return Routine(outputs, axes, self._statement(entry["routine"]), pattern)
+        if not pattern:
             raise InputError("a routine has no pattern")
-        return Routine(outputs, axes, self._statement(entry["routine"]), pattern)
+        return self._revive(pattern, outputs)
+
+    def _pattern(self, entry: Document) -> Pattern | None:
+        if not entry.get("pattern"):
+            return None
+        kind, operands, options = entry["pattern"]
+        return Pattern(kind, self._some_buffers(operands), options)
 
     def _statement(self, entry: list[Any]) -> loops.Stmt:
         head, numbers, nested = entry
         values = [self._nodes[n] for n in numbers]
         children = tuple(map(self._statement, nested))
         match head:
-            case ["for", var, kind]:
+            case ["for", number, kind]:
+                var = self._variables[number]
                 start, stop = values
-                return loops.For(
-                    self._variables[var], start, stop, children[0], loops.LoopKind(kind)
-                )
+                return loops.For(var, start, stop, children[0], loops.LoopKind(kind))
             case ["while"]:
                 return loops.While(values[0], children[0])
             case ["if"]:
@@ -212,5 +245,6 @@ class _Decoder:
 
 
 def _store(buffer: Buffer, values: Iterator[Expr]) -> loops.Store:
+    """Takes its expressions in the order of `loops.own_expressions`."""
     indices = tuple(next(values) for _ in buffer.shape)
-    return loops.Store(buffer, indices, next(values), next(values))
+    return loops.Store(buffer, indices, value=next(values), mask=next(values))

@@ -56,6 +56,7 @@ class Formula:
         return total
 
     def at(self, indices: Iterable[Expr]) -> Expr:
+        """The element at these indices."""
         return substitute(self.body, dict(zip(self.axes, indices)))
 
     def rewritten(self, change: Callable[[Expr], Expr]) -> Self:
@@ -92,7 +93,7 @@ class Routine:
 
     @cached_property
     def reads(self) -> frozenset[Buffer]:
-        written = {store.buffer for store in loops.stores(self.body)}
+        written = loops.written_buffers(self.body)
         operands = self.pattern.operands if self.pattern else ()
         return frozenset((*operands, *(load.buffer for load in self.loads))) - written
 
@@ -137,7 +138,9 @@ class Graph:
         return known_buffers(self.constants, self.definitions, self.outputs)
 
     def __str__(self) -> str:
-        lines = [f"{b.name}: {type_text(b.dtype, b.shape)}" for b in self.inputs]
+        lines = [
+            f"{buffer.name}: {type_text(buffer.dtype, buffer.shape)}" for buffer in self.inputs
+        ]
         return "\n".join([*lines, *map(str, self.definitions)])
 
 
@@ -166,7 +169,8 @@ def live_definitions(
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
-    candidate, count = name, 1
+    candidate = name
+    count = 1
     while candidate in taken:
         count += 1
         candidate = f"{name}{count}"
@@ -178,17 +182,19 @@ def fresh_axes(axes: Iterable[Var], taken: Iterable[str] = ()) -> tuple[Var, ...
     names = set(taken)
     copies = []
     for axis in axes:
-        copies.append(Var(unused_name(axis.name, names), axis.extent))
-        names.add(copies[-1].name)
+        name = unused_name(axis.name, names)
+        names.add(name)
+        copies.append(Var(name, axis.extent))
     return tuple(copies)
 
 
 def _arithmetic(*roots: Expr) -> int:
-    free = (Op.LOAD, Op.REDUCE)
-    visited = walk(*roots, into=lambda expr: expr.op not in free)
-    moves = (*free, Op.CAST)
-    return sum(
-        1
-        for e in visited
-        if e.buffers and e.op not in moves and (e.op is not Op.SELECT or e.args[0].buffers)
-    )
+    """How many operations on data there are, outside indices and reductions."""
+    visited = walk(*roots, into=lambda expr: expr.op not in (Op.LOAD, Op.REDUCE))
+    return sum(1 for expr in visited if _is_arithmetic(expr))
+
+
+def _is_arithmetic(expr: Expr) -> bool:
+    if expr.op is Op.SELECT:  # one that indices decide only moves data
+        return bool(expr.args[0].buffers)
+    return bool(expr.buffers) and expr.op not in (Op.LOAD, Op.REDUCE, Op.CAST)
