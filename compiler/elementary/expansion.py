@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 from tunewright.compiler.elementary import exponentials, logarithms, trigonometry
 from tunewright.compiler.elementary.floats import fma, fraction_bits, operation, rarely
@@ -12,37 +13,52 @@ from tunewright.compiler.ir.loops import Stmt
 from tunewright.compiler.language.tensor import Scalar, where
 
 
+class _Expansion(NamedTuple):
+    """A function, written out once on operands that stand for the real ones."""
+
+    operands: list[Expr]
+    result: Expr
+
+
 def expand_functions(statement: Stmt) -> Stmt:
     return loops.map_expressions(statement, build.rewriter(_expanded, lambda expr: bool(expr.args)))
 
 
 def _expanded(expr: Expr) -> Expr:
-    if expr.op is not Op.CALL and (expr.op is not Op.REM or expr.dtype.kind != "f"):
+    name = _function_name(expr)
+    if name is None:
         return expr
     dtype = F32 if expr.dtype == F16 else expr.dtype
-    name = expr.function if expr.op is Op.CALL else "fmod"
-    if name == "exp" and _is_never_positive(expr.args[0]):
-        name = "exp_of_negative"
-    holes, pattern = _pattern(name, dtype, len(expr.args))
-    filled = build.replace(
-        pattern, {hole: build.cast(x, dtype) for hole, x in zip(holes, expr.args)}
-    )
-    return build.cast(filled, expr.dtype)
+    expansion = _expansion(name, dtype, len(expr.args))
+    operands = [build.cast(arg, dtype) for arg in expr.args]
+    result = build.replace(expansion.result, dict(zip(expansion.operands, operands)))
+    return build.cast(result, expr.dtype)
+
+
+def _function_name(expr: Expr) -> str | None:
+    if expr.op is Op.REM and expr.dtype.kind == "f":
+        return "fmod"
+    if expr.op is not Op.CALL:
+        return None
+    if expr.function == "exp" and _is_never_positive(expr.args[0]):
+        return "exp_of_negative"
+    return expr.function
 
 
 def _is_never_positive(expr: Expr) -> bool:
-    return expr.op is Op.MIN and any(x.op is Op.CONST and x.value <= 0 for x in expr.args)
+    return expr.op is Op.MIN and any(arg.op is Op.CONST and arg.value <= 0 for arg in expr.args)
 
 
 @cache
-def _pattern(name: str, dtype: DType, count: int) -> tuple[list[Expr], Expr]:
-    holes = [build.load(Buffer("operand", (), dtype), ()) for _ in range(count)]
-    return holes, _FUNCTIONS[name](*map(Scalar, holes)).expr
+def _expansion(name: str, dtype: DType, operand_count: int) -> _Expansion:
+    operands = [build.load(Buffer("operand", (), dtype), ()) for _ in range(operand_count)]
+    return _Expansion(operands, _FUNCTIONS[name](*map(Scalar, operands)).expr)
 
 
 def _fmod(a: Scalar, b: Scalar) -> Scalar:
     """One multiply-add is exact while the quotient is an exact integer, or one too large."""
-    dividend, divisor = abs(a), abs(b)
+    dividend = abs(a)
+    divisor = abs(b)
     quotient = operation(Op.TRUNC, dividend / divisor)
     rest = fma(-quotient, divisor, dividend)
     quick = operation(Op.COPYSIGN, where(rest < 0, rest + divisor, rest), a)

@@ -1,12 +1,11 @@
 """The small steps that the functions are written in."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from tunewright.compiler.ir import build
-from tunewright.compiler.ir.dtypes import F32, DType, signed_like
+from tunewright.compiler.ir.dtypes import DType, bit_width, signed_like
 from tunewright.compiler.ir.expr import Op
 from tunewright.compiler.language.promotion import common
 from tunewright.compiler.language.tensor import Operand, Scalar, as_value
@@ -37,6 +36,7 @@ def fraction_bits(x: Scalar) -> int:
 
 
 def bias(x: Scalar) -> int:
+    """What is added to an exponent to store it."""
     return int(np.finfo(x.dtype).maxexp) - 1
 
 
@@ -45,8 +45,13 @@ def rounder(x: Scalar) -> float:
     return 1.5 * 2.0 ** fraction_bits(x)
 
 
-def by_width(x: Scalar, narrow: Any, wide: Any) -> Any:
-    return narrow if x.dtype == F32 else wide
+def sign_position(x: Scalar) -> int:
+    return bit_width(x.dtype) - 1
+
+
+def power_of_two(biased_exponent: Scalar, like: Scalar) -> Scalar:
+    """Only the exponent's low bits count."""
+    return from_bits(biased_exponent << fraction_bits(like), like.dtype)
 
 
 def polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
@@ -64,5 +69,6 @@ def exact_sum(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def exact_product(a: Scalar, b: Operand) -> tuple[Scalar, Scalar]:
+    """The rounded product and its error."""
     product = a * b
     return product, fma(a, b, -product)

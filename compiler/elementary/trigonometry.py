@@ -6,7 +6,6 @@ from fractions import Fraction
 
 from tunewright.compiler.elementary.floats import (
     bits_of,
-    by_width,
     fma,
     fraction_bits,
     from_bits,
@@ -14,30 +13,37 @@ from tunewright.compiler.elementary.floats import (
     polynomial,
     rarely,
     rounder,
+    sign_position,
 )
 from tunewright.compiler.elementary.series import PI, fit, pieces, power_series
 from tunewright.compiler.ir.build import call
+from tunewright.compiler.ir.dtypes import F32, F64
 from tunewright.compiler.ir.expr import Op, const
 from tunewright.compiler.language.tensor import Scalar, where
 
+_SINE_REACH = 2.49  # of the reduced angle's square: a little more than (pi / 2)**2
+_LARGEST_QUICK_ANGLE = {F32: 2.0**14, F64: 2.0**30}  # past it, a few pieces of pi are too few
+_SINE_DEGREE = {F32: 4, F64: 8}
+_ATAN_DEGREE = {F32: 8, F64: 20}
+
 
 def sin(x: Scalar) -> Scalar:
-    return _negated_if_odd(_shifted_sine(abs(x), 0), bits_of(x) >> (8 * x.dtype.itemsize - 1))
+    return _negated_if_odd(_shifted_sine(abs(x), phase=0), bits_of(x) >> sign_position(x))
 
 
 def cos(x: Scalar) -> Scalar:
-    return _shifted_sine(abs(x), 1)
+    return _shifted_sine(abs(x), phase=1)
 
 
 def atan2(y: Scalar, x: Scalar) -> Scalar:
-    rise, run = abs(y), abs(x)
+    rise = abs(y)
+    run = abs(x)
     steep = rise > run
     slope = where(steep, run, rise) / where(steep, rise, run)
     slope = where(rise == run, where(run == 0, run, 1), slope)  # two zeros, or two infinities
     square = slope * slope
-    angle = fma(
-        slope * square, polynomial(square, fit(_atan_curve, 0, 1, by_width(x, 8, 20))), slope
-    )
+    curve = fit(_atan_curve, 0, 1, _ATAN_DEGREE[x.dtype])
+    angle = fma(slope * square, polynomial(square, curve), slope)
     angle = where(steep, math.pi / 2 - angle, angle)
     return operation(Op.COPYSIGN, where(bits_of(x) < 0, math.pi - angle, angle), y)
 
@@ -47,23 +53,23 @@ def _shifted_sine(x: Scalar, phase: int) -> Scalar:
     shifted = fma(x, float(1 / PI), phase / 2) + rounder(x)
     half_turns = shifted - rounder(x) - phase / 2
     angle = x
-    for piece in pieces(PI, fraction_bits(x) + 1, 4):
+    for piece in pieces(PI, bits=fraction_bits(x) + 1, count=4):
         angle = fma(half_turns, -piece, angle)
-    is_large = (x > by_width(x, 2.0**14, 2.0**30)) & (x < math.inf)
+    is_large = (x > _LARGEST_QUICK_ANGLE[x.dtype]) & (x < math.inf)
     exact = Scalar(call("reduced_angle", x.expr, const(phase, x.dtype)))
     angle = rarely(is_large, exact, _negated_if_odd(angle, bits_of(shifted)))
     square = angle * angle
-    curve = fit(_sine_curve, 0, 2.49, by_width(x, 4, 8))
+    curve = fit(_sine_curve, 0, _SINE_REACH, _SINE_DEGREE[x.dtype])
     return fma(angle * square, polynomial(square, curve), angle)
 
 
 def _negated_if_odd(x: Scalar, number: Scalar) -> Scalar:
-    return from_bits(bits_of(x) ^ (number << (8 * x.dtype.itemsize - 1)), x.dtype)
+    return from_bits(bits_of(x) ^ (number << sign_position(x)), x.dtype)
 
 
 def _sine_curve(square: Decimal) -> Decimal:
     """(sin(r) - r) / r**3"""
-    return -power_series(-square, lambda n: Fraction(1, math.factorial(2 * n + 3)), 20)
+    return -power_series(-square, lambda n: Fraction(1, math.factorial(2 * n + 3)), terms=20)
 
 
 def _atan_curve(square: Decimal) -> Decimal:

@@ -6,13 +6,13 @@ reads a cell follows the cell; `let` takes a copy.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from tunewright.compiler.graph.definitions import Pattern, Routine, unused_name
 from tunewright.compiler.ir import build, loops
 from tunewright.compiler.ir.dtypes import I64, DType
 from tunewright.compiler.ir.expr import Buffer, Var, lane
-from tunewright.compiler.ir.loops import Assign, LoopKind, Stmt, Store
+from tunewright.compiler.ir.loops import LoopKind, Stmt
 from tunewright.compiler.language.promotion import converted
 from tunewright.compiler.language.tensor import Operand, Scalar, as_expr, as_indices, as_value
 
@@ -38,40 +38,58 @@ class Memory:
         self._builder.assign((self[key], value))
 
 
+@dataclass
+class _Body:
+    """Statements as they are collected. A buffer among them lives to the end of the body."""
+
+    items: list[Stmt | Buffer] = field(default_factory=list)
+
+    def statement(self) -> Stmt:
+        rest: Stmt = loops.NOTHING
+        for item in reversed(self.items):
+            if isinstance(item, Buffer):
+                rest = loops.Allocate(item, rest)
+            else:
+                rest = loops.block([item, rest])
+        return rest
+
+
 class LoopBuilder:
     """Collects statements that run once for each point of some axes."""
 
     def __init__(self, **extents: int) -> None:
         self.axes = tuple(Scalar(Var(name, extent)) for name, extent in extents.items())
         self._names = set(extents)
-        self._open: list[Stmt | Buffer] = []  # a buffer lives to the end of its block
+        self._body = _Body()  # the innermost one that is open
 
     def routine(self, outputs: Sequence[Buffer], pattern: Pattern | None = None) -> Routine:
         axes = tuple(axis.expr for axis in self.axes if isinstance(axis.expr, Var))
-        return Routine(tuple(outputs), axes, self._close(), pattern)
+        return Routine(tuple(outputs), axes, self._body.statement(), pattern)
 
     def memory(self, buffer: Buffer) -> Memory:
         return Memory(self, buffer)
 
     def array(self, name: str, shape: tuple[int, ...], dtype: DType) -> Memory:
-        self._open.append(buffer := Buffer(self._fresh(name), shape, dtype))
+        buffer = Buffer(self._fresh(name), shape, dtype)
+        self._body.items.append(buffer)
         return Memory(self, buffer)
 
     def let(self, name: str, value: Operand, width: int = 1) -> Scalar:
         """A cell that starts with this value. `assign` changes it."""
         expr = as_expr(value)
         width = max(width, expr.lanes)
-        index = [lanes(width)] if width > 1 else []
-        cell = self.array(name, (width,) * len(index), expr.dtype)[index]
+        if width > 1:
+            cell = self.array(name, (width,), expr.dtype)[lanes(width)]
+        else:
+            cell = self.array(name, (), expr.dtype)[()]
         self.assign((cell, value))
         return cell
 
     def assign(self, *pairs: tuple[Scalar, Operand]) -> None:
         """Write cells or elements. All the values are worked out before any is written."""
-        stores = (
-            Store(at.expr.buffer, at.expr.args, converted(as_value(v), at.dtype)) for at, v in pairs
-        )
-        self._open.append(Assign(tuple(stores)))
+        places = [place.expr for place, _ in pairs]
+        values = [converted(as_value(value), place.dtype) for place, value in pairs]
+        self._body.items.append(loops.assign(places, values))
 
     @contextmanager
     def range(
@@ -83,11 +101,12 @@ class LoopBuilder:
         kind: LoopKind = LoopKind.SERIAL,
     ) -> Iterator[Scalar]:
         """The caller promises that the counter stays within `range(most)`."""
-        first, last = (build.cast(as_expr(end), I64) for end in (start, stop))
-        var = Var(self._fresh(name), last.range[1] if most is None else most)
+        begin = build.cast(as_expr(start), I64)
+        end = build.cast(as_expr(stop), I64)
+        var = Var(self._fresh(name), end.range[1] if most is None else most)
         with self._nested() as body:
             yield Scalar(var)
-        self._open.append(loops.For(var, first, last, body[0], kind))
+        self._body.items.append(loops.For(var, begin, end, body.statement(), kind))
 
     @contextmanager
     def vectors(self, name: str, extent: int, width: int) -> Iterator[Scalar]:
@@ -103,41 +122,31 @@ class LoopBuilder:
     def repeat_while(self, condition: Scalar) -> Iterator[None]:
         with self._nested() as body:
             yield
-        self._open.append(loops.While(condition.expr, body[0]))
+        self._body.items.append(loops.While(condition.expr, body.statement()))
 
     @contextmanager
     def when(self, condition: Scalar) -> Iterator[None]:
         with self._nested() as body:
             yield
-        self._open.append(loops.If(condition.expr, body[0], loops.NOTHING))
+        self._body.items.append(loops.If(condition.expr, body.statement(), loops.NOTHING))
 
     @contextmanager
     def otherwise(self) -> Iterator[None]:
         """Directly after a `when`."""
-        before = self._open.pop()
+        before = self._body.items.pop()
         assert isinstance(before, loops.If)
         with self._nested() as body:
             yield
-        self._open.append(replace(before, otherwise=body[0]))
+        self._body.items.append(replace(before, otherwise=body.statement()))
 
     @contextmanager
-    def _nested(self) -> Iterator[list[Stmt]]:
-        outer, self._open = self._open, []
-        body: list[Stmt] = []
-        yield body
-        body.append(self._close())
-        self._open = outer
-
-    def _close(self) -> Stmt:
-        rest: Stmt = loops.NOTHING
-        for item in reversed(self._open):
-            rest = (
-                loops.Allocate(item, rest)
-                if isinstance(item, Buffer)
-                else loops.block([item, rest])
-            )
-        return rest
+    def _nested(self) -> Iterator[_Body]:
+        outer = self._body
+        self._body = _Body()
+        yield self._body
+        self._body = outer
 
     def _fresh(self, name: str) -> str:
-        self._names.add(name := unused_name(name, self._names))
-        return name
+        fresh = unused_name(name, self._names)
+        self._names.add(fresh)
+        return fresh

@@ -15,6 +15,7 @@ from tunewright.compiler.ir.recursion import recursive
 from tunewright.compiler.ir.reducers import reduce_over
 
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
+_Guards: TypeAlias = tuple[Expr, ...]  # the conditions under which an expression is worked out
 
 MAX_RANK = 24
 MAX_ELEMENTS = 2**56
@@ -38,7 +39,7 @@ def as_shape(shape: ShapeLike, name: str = "shape") -> tuple[int, ...]:
         raise InputError(f"{name} has {len(extents)} axes; the limit is {MAX_RANK}")
     if any(extent < 0 for extent in extents):
         raise InputError(f"{name} {extents} has a negative extent")
-    if math.prod(filter(None, extents)) > MAX_ELEMENTS:
+    if math.prod(extent for extent in extents if extent) > MAX_ELEMENTS:
         raise InputError(f"{name} {extents} has more elements than any memory holds")
     return extents
 
@@ -46,7 +47,8 @@ def as_shape(shape: ShapeLike, name: str = "shape") -> tuple[int, ...]:
 @recursive
 def declare(name: str, axes: Sequence[Var], body: Expr) -> Declared:
     """The buffer with `buffer[axes] = body`."""
-    if stray := sorted(var.name for var in body.variables - set(axes)):
+    stray = sorted(var.name for var in body.variables - set(axes))
+    if stray:
         raise InputError(
             f"{name} uses the axis {stray[0]!r}, which is neither one of its own nor reduced over"
         )
@@ -74,27 +76,38 @@ def _with_one_reduction(name: str, body: Expr) -> Expr:
 
 
 def _outermost_reductions(*roots: Expr) -> list[Expr]:
-    return [e for e in walk(*roots, into=lambda e: e.op is not Op.REDUCE) if e.op is Op.REDUCE]
+    outside = walk(*roots, into=lambda expr: expr.op is not Op.REDUCE)
+    return [expr for expr in outside if expr.op is Op.REDUCE]
 
 
-def _guard_reductions(
-    expr: Expr, path: tuple[Expr, ...], done: dict[tuple[Expr, tuple[Expr, ...]], Expr]
-) -> Expr:
+def _guard_reductions(expr: Expr, guards: _Guards, done: dict[tuple[Expr, _Guards], Expr]) -> Expr:
     """Move conditions that keep a reduction's reads in bounds into it, as it will always run."""
-    if (expr, path) in done:
-        return done[expr, path]
+    if (expr, guards) in done:
+        return done[expr, guards]
     if expr.is_safe or not _outermost_reductions(expr):
         return expr
-    paths = [path] * len(expr.args)
-    if expr.op is Op.SELECT:
-        for position, condition in ((1, expr.args[0]), (2, build.negate(expr.args[0]))):
-            parts = build.conjuncts(condition)
-            paths[position] += tuple(p for p in parts if not _outermost_reductions(p))
-    args = tuple(_guard_reductions(arg, arg_path, done) for arg, arg_path in zip(expr.args, paths))
-    if expr.op is Op.REDUCE:
-        reducer, guard = expr.reducer, build.all_of(path)
-        terms = tuple(build.select(guard, *pair) for pair in zip(args, reducer.identity(args)))
-        done[expr, path] = reduce_over(reducer, terms, expr.axes, expr.member)
-    else:
-        done[expr, path] = build.rebuild(expr, args)
-    return done[expr, path]
+    args = tuple(
+        _guard_reductions(arg, (*guards, *own), done)
+        for arg, own in zip(expr.args, _guards_of_arguments(expr))
+    )
+    guarded = _guarded(expr, args, guards) if expr.op is Op.REDUCE else build.rebuild(expr, args)
+    done[expr, guards] = guarded
+    return guarded
+
+
+def _guards_of_arguments(expr: Expr) -> list[_Guards]:
+    if expr.op is not Op.SELECT:
+        return [()] * len(expr.args)
+
+    def movable(condition: Expr) -> _Guards:
+        return tuple(part for part in build.conjuncts(condition) if not _outermost_reductions(part))
+
+    condition = expr.args[0]
+    return [(), movable(condition), movable(build.negate(condition))]
+
+
+def _guarded(reduce: Expr, terms: tuple[Expr, ...], guards: _Guards) -> Expr:
+    guard = build.all_of(guards)
+    identity = reduce.reducer.identity(terms)
+    kept = tuple(build.select(guard, term, neutral) for term, neutral in zip(terms, identity))
+    return reduce_over(reduce.reducer, kept, reduce.axes, reduce.member)

@@ -35,7 +35,8 @@ def converted(value: ExprOrNumber, dtype: DType) -> Expr:
 
 
 def common_dtype(*values: ExprOrNumber) -> DType:
-    return as_dtype(np.result_type(*(v.dtype if isinstance(v, Expr) else v for v in values)))
+    operands = [value.dtype if isinstance(value, Expr) else value for value in values]
+    return as_dtype(np.result_type(*operands))
 
 
 def common(*values: ExprOrNumber) -> tuple[Expr, ...]:
@@ -48,12 +49,17 @@ def operands_for(ufunc: np.ufunc, *values: ExprOrNumber) -> tuple[Expr, ...]:
     """The values in the dtypes in which NumPy would compute the function."""
     if not any(isinstance(value, Expr) for value in values):
         values = common(*values)
-    kinds = [
-        v.dtype if isinstance(v, Expr) else BOOL if isinstance(v, bool) else type(v) for v in values
-    ]
+    kinds = [_kind(value) for value in values]
     try:
         dtypes = ufunc.resolve_dtypes((*kinds, None))
     except TypeError:
         names = " and ".join(SHORT_NAMES[common_dtype(value)] for value in values)
         raise ArgumentTypeError(f"{ufunc.__name__} is not defined for dtype {names}") from None
     return tuple(converted(value, as_dtype(dtype)) for value, dtype in zip(values, dtypes))
+
+
+def _kind(value: ExprOrNumber) -> DType | type:
+    """To NumPy, `int` and `float` stand for numbers that adapt."""
+    if isinstance(value, Expr):
+        return value.dtype
+    return BOOL if isinstance(value, bool) else type(value)

@@ -14,10 +14,13 @@ from tunewright.compiler.language.tensor import Operand, Scalar, as_expr
 
 Axes: TypeAlias = Scalar | Sequence[Scalar]
 
+_ACCUMULATES_IN = {F16: F32, BOOL: I64}
+
 
 def reduce_axis(extent: int, name: str = "k") -> Scalar:
     """An index that runs over `range(extent)` inside a reduction."""
-    return Scalar(Var(name, *as_shape([extent], "extent")))
+    (checked,) = as_shape([extent], "extent")
+    return Scalar(Var(name, checked))
 
 
 def sum(term: Operand, axis: Axes) -> Scalar:
@@ -52,7 +55,7 @@ def argmin(term: Operand, axis: Axes) -> Scalar:
 
 def _accumulate(reducer: reducers.Reducer, term: Operand, axis: Axes) -> Scalar:
     value = as_expr(term)
-    wide = {F16: F32, BOOL: I64}.get(value.dtype, value.dtype)
+    wide = _ACCUMULATES_IN.get(value.dtype, value.dtype)
     total = _reduce(reducer, (cast(value, wide),), _variables(axis))
     return Scalar(cast(total, F16) if value.dtype == F16 else total)
 
@@ -71,12 +74,14 @@ def _reduce(
     # With axes of its own, a reduction can be nested in another over the same `reduce_axis`.
     axes = fresh_axes(variables)
     renamed = dict(zip(variables, axes))
-    return reducers.reduce_over(reducer, tuple(substitute(t, renamed) for t in terms), axes, member)
+    terms = tuple(substitute(term, renamed) for term in terms)
+    return reducers.reduce_over(reducer, terms, axes, member)
 
 
 def _variables(axis: Axes) -> list[Var]:
     axes = axis if isinstance(axis, Sequence) else [axis]
-    variables = [a.expr for a in axes if isinstance(a, Scalar) and isinstance(a.expr, Var)]
+    indices = [given.expr for given in axes if isinstance(given, Scalar)]
+    variables = [index for index in indices if isinstance(index, Var)]
     if len(set(variables)) != len(axes):
         raise ArgumentTypeError(f"axis must be one or more distinct tw.reduce_axis, not {axis!r}")
     return variables

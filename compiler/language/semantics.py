@@ -43,6 +43,7 @@ def bitwise_not(x: ExprOrNumber) -> Expr:
 
 
 def _elementary(ufunc: np.ufunc, name: str) -> Callable[..., Expr]:
+    """The function of that name, which takes the dtypes that the ufunc does."""
     return lambda *values: call(name, *operands_for(ufunc, *values))
 
 
@@ -90,7 +91,8 @@ def floor_divide(a: ExprOrNumber, b: ExprOrNumber) -> Expr:
         return affine.floordiv(a, b.integer)
     if a.dtype == F16:
         return cast(floor_divide(cast(a, F32), b), F16)
-    remainder, quotient = mod(a, b), apply(Op.DIV, a, b)
+    remainder = mod(a, b)
+    quotient = apply(Op.DIV, a, b)
     borrow = cast(_on_other_side(remainder, b), a.dtype)
     if a.dtype.kind != "f":
         return subtract(quotient, borrow)
@@ -137,6 +139,7 @@ def _compare(
     a, b = operands_for(np.less, a, b)
     if a.dtype == b.dtype:
         return apply(op, a, b)
+    # NumPy leaves only int64 and uint64 in different dtypes.
     signed, unsigned = (a, b) if a.dtype == I64 else (b, a)
     if_negative = on_numbers(-1, 0) if signed is a else on_numbers(0, -1)
     otherwise = apply(op, cast(a, unsigned.dtype), cast(b, unsigned.dtype))

@@ -20,12 +20,15 @@ Operand: TypeAlias = Union["Tensor", "Scalar", Number, np.generic]
 Method: TypeAlias = Callable[..., Any]
 
 
-def _method(function: Callable[..., Expr], name: str, reflected: bool = False) -> Method:
-    return lambda *operands: elementwise(function, *operands[:: -1 if reflected else 1], name=name)
+def _method(function: Callable[..., Expr], name: str) -> Method:
+    return lambda *operands: elementwise(function, *operands, name=name)
 
 
 def _methods(function: Callable[..., Expr], name: str) -> tuple[Method, Method]:
-    return _method(function, name), _method(function, name, reflected=True)
+    """A binary operator, and its reflection."""
+    return _method(function, name), lambda self, other: elementwise(
+        function, other, self, name=name
+    )
 
 
 class _Arithmetic:
@@ -132,8 +135,9 @@ def compute(
     """
     extents = as_shape(shape)
     names = (*axis_names, *_axis_names(formula, len(extents), name)[len(axis_names) :])
-    axes = [Var(*axis) for axis in zip(names, extents)]
-    return Tensor(declare(name, axes, as_expr(formula(*map(Scalar, axes)))))
+    axes = [Var(axis_name, extent) for axis_name, extent in zip(names, extents)]
+    element = formula(*map(Scalar, axes))
+    return Tensor(declare(name, axes, as_expr(element)))
 
 
 def where(condition: Operand, then: Operand, otherwise: Operand) -> Any:
@@ -144,13 +148,16 @@ def where(condition: Operand, then: Operand, otherwise: Operand) -> Any:
 def elementwise(function: Callable[..., Expr], *operands: Operand, name: str) -> Any:
     """Apply a function of values to scalars, or to each element of broadcast tensors."""
     tensors = [operand for operand in operands if isinstance(operand, Tensor)]
-    in_formula = any(isinstance(x, Scalar) and x.expr.variables for x in operands)
+    in_formula = any(isinstance(operand, Scalar) and operand.expr.variables for operand in operands)
     if in_formula or not tensors:
         return Scalar(function(*map(as_value, operands)))
     shape = broadcast_shape(name, *(tensor.shape for tensor in tensors))
 
     def element(*index: Scalar) -> Scalar:
-        picked = (broadcast_at(x, index) if isinstance(x, Tensor) else x for x in operands)
+        picked = (
+            broadcast_at(operand, index) if isinstance(operand, Tensor) else operand
+            for operand in operands
+        )
         return Scalar(function(*map(as_value, picked)))
 
     return compute(shape, element, name)
@@ -196,13 +203,16 @@ def as_indices(key: Operand | Sequence[Operand], buffer: Buffer) -> tuple[Expr, 
             f"{type_text(buffer.dtype, buffer.shape)} takes {len(buffer.shape)} indices, "
             f"not {len(keys)}"
         )
-    indices = []
-    for index, extent in zip(keys, buffer.shape):
-        expr = as_expr(index + extent if isinstance(index, int) and index < 0 else index)
-        if expr.dtype.kind not in "iu":
-            raise ArgumentTypeError(f"an index must be an integer, not {SHORT_NAMES[expr.dtype]}")
-        indices.append(ZERO if expr.range == (0, 0) and expr.lanes == 1 else build.cast(expr, I64))
-    return tuple(indices)
+    return tuple(_as_index(index, extent) for index, extent in zip(keys, buffer.shape))
+
+
+def _as_index(index: Operand, extent: int) -> Expr:
+    if isinstance(index, int) and index < 0:
+        index += extent
+    expr = as_expr(index)
+    if expr.dtype.kind not in "iu":
+        raise ArgumentTypeError(f"an index must be an integer, not {SHORT_NAMES[expr.dtype]}")
+    return ZERO if expr.range == (0, 0) and expr.lanes == 1 else build.cast(expr, I64)
 
 
 def _axis_names(formula: Callable[..., Operand], rank: int, name: str) -> list[str]:
@@ -213,5 +223,6 @@ def _axis_names(formula: Callable[..., Operand], rank: int, name: str) -> list[s
         raise ArgumentTypeError(
             f"{name}: the shape has {rank} axes, but the formula takes {signature}"
         ) from None
+    # `*rest` is bound to a tuple, and gives its axes no names.
     names = [parameter for parameter, value in bound.items() if isinstance(value, int)]
     return names + [f"i{axis}" for axis in range(len(names), rank)]

@@ -9,6 +9,7 @@ from tunewright.compiler.graph.definitions import (
     Definition,
     Formula,
     Graph,
+    Pattern,
     Routine,
     fresh_axes,
     live_definitions,
@@ -24,29 +25,14 @@ from tunewright.compiler.language.tensor import Tensor, compute
 def trace(inputs: Sequence[Tensor], outputs: Sequence[Tensor], names: Sequence[str] = ()) -> Graph:
     """`names` are for the inputs that have none of their own."""
     given = [tensor.buffer for tensor in inputs]
-    results: list[Declared] = []
-    for tensor in outputs:
-        shared = tensor.buffer in given or tensor.buffer in results
-        results.append((_copy(tensor) if shared else tensor).buffer)
-    needed = _behind(results)
-    for stray in (buffer for buffer in needed if not buffer.definition and buffer not in given):
-        raise InputError(
-            f"the placeholder {Tensor(stray)!r} is read, but is not an argument of the task"
-        )
-    definitions = list(dict.fromkeys(buffer.definition for buffer in needed if buffer.definition))
-
-    copies: dict[Buffer, Buffer] = {}
-    taken: set[str] = set()
-    fallback: dict[Buffer, str] = dict(zip(given, names))
-    for buffer in (*given, *(out for definition in definitions for out in definition.outputs)):
-        name = unused_name(buffer.name or fallback.get(buffer, "input"), taken)
-        copies[buffer] = Buffer(name, buffer.shape, buffer.dtype)
-        taken.add(name)
-
+    results = _own_buffers(outputs, given)
+    definitions = _definitions_behind(results, given)
+    computed = [buffer for definition in definitions for buffer in definition.outputs]
+    copies = _named_apart([*given, *computed], dict(zip(given, names)))
     graph = Graph(
         tuple(copies[buffer] for buffer in given),
         frozenset(copies[buffer] for buffer in given if buffer.const),
-        tuple(moved(definition, copies) for definition in definitions),
+        tuple(_moved(definition, copies) for definition in definitions),
         tuple(copies[buffer] for buffer in results),
     )
     for definition in graph.definitions:
@@ -60,29 +46,67 @@ def placeholders_behind(tensor: Tensor) -> list[Declared]:
     return [buffer for buffer in _behind([tensor.buffer]) if buffer.definition is None]
 
 
-def moved(definition: Definition, buffers: Mapping[Buffer, Buffer]) -> Definition:
-    """The same definition on other buffers, with distinct names for its axes."""
+def _own_buffers(outputs: Sequence[Tensor], given: Sequence[Declared]) -> list[Declared]:
+    """An output that is an input, or an earlier output, becomes a copy of it."""
+    buffers: list[Declared] = []
+    for tensor in outputs:
+        is_taken = tensor.buffer in given or tensor.buffer in buffers
+        buffers.append(_copy(tensor).buffer if is_taken else tensor.buffer)
+    return buffers
+
+
+def _definitions_behind(outputs: Sequence[Declared], given: Sequence[Declared]) -> list[Definition]:
+    needed = _behind(outputs)
+    stray = [buffer for buffer in needed if not buffer.definition and buffer not in given]
+    if stray:
+        raise InputError(
+            f"the placeholder {Tensor(stray[0])!r} is read, but is not an argument of the task"
+        )
+    # The outputs of a routine share its definition.
+    return list(dict.fromkeys(buffer.definition for buffer in needed if buffer.definition))
+
+
+def _named_apart(buffers: Sequence[Buffer], fallback: Mapping[Buffer, str]) -> dict[Buffer, Buffer]:
+    """A plain copy of each, with a name that no other has."""
+    copies: dict[Buffer, Buffer] = {}
+    taken: set[str] = set()
+    for buffer in buffers:
+        name = unused_name(buffer.name or fallback.get(buffer, "input"), taken)
+        taken.add(name)
+        copies[buffer] = Buffer(name, buffer.shape, buffer.dtype)
+    return copies
+
+
+def _moved(definition: Definition, copies: Mapping[Buffer, Buffer]) -> Definition:
+    """The same definition on the copies of its buffers, with distinct names for its axes."""
     axes = fresh_axes(definition.axes)
     renamed = dict(zip(definition.axes, axes))
-    relocate = build.load_rewriter(lambda b, indices: build.load(buffers.get(b, b), indices))
+
+    def copy_of(buffer: Buffer) -> Buffer:
+        return copies.get(buffer, buffer)  # a routine's local buffers have none
+
+    relocate = build.load_rewriter(lambda buffer, indices: build.load(copy_of(buffer), indices))
 
     def change(expr: Expr) -> Expr:
         return build.substitute(relocate(expr), renamed)
 
-    outputs = tuple(buffers.get(buffer, buffer) for buffer in definition.outputs)
-    if isinstance(definition, Routine):
-        body = loops.map_stores(
-            loops.map_expressions(definition.body, change),
-            lambda store: replace(store, buffer=buffers.get(store.buffer, store.buffer)),
-        )
-        if pattern := definition.pattern:
-            pattern = replace(pattern, operands=tuple(buffers.get(b, b) for b in pattern.operands))
-        return Routine(outputs, axes, body, pattern)
-    formula = Formula(outputs[0], axes, change(definition.body))
-    if reduce := formula.reduction:
-        distinct = with_axes(reduce, fresh_axes(reduce.axes, (axis.name for axis in axes)))
-        return formula.rewritten(lambda body: build.replace(body, {reduce: distinct}))
-    return formula
+    if isinstance(definition, Formula):
+        formula = Formula(copy_of(definition.buffer), axes, change(definition.body))
+        return _with_reduce_axes_apart(formula)
+    body = loops.map_expressions(definition.body, change)
+    body = loops.map_stores(body, lambda store: replace(store, buffer=copy_of(store.buffer)))
+    pattern = definition.pattern
+    if pattern:
+        pattern = Pattern(pattern.kind, tuple(map(copy_of, pattern.operands)), pattern.options)
+    return Routine(tuple(map(copy_of, definition.outputs)), axes, body, pattern)
+
+
+def _with_reduce_axes_apart(formula: Formula) -> Formula:
+    reduce = formula.reduction
+    if not reduce:
+        return formula
+    axes = fresh_axes(reduce.axes, taken=(axis.name for axis in formula.axes))
+    return formula.rewritten(build.replacer({reduce: with_axes(reduce, axes)}))
 
 
 def _copy(tensor: Tensor) -> Tensor:
@@ -98,5 +122,6 @@ def _behind(outputs: Sequence[Declared]) -> list[Declared]:
         assert isinstance(buffer, Declared)
         if buffer not in found:
             found.add(buffer)
-            pending += buffer.definition.reads if buffer.definition else ()
+            if buffer.definition:
+                pending += buffer.definition.reads
     return sorted(found, key=lambda buffer: buffer.order)
