@@ -16,7 +16,8 @@ from tunewright.compiler.errors import ArgumentTypeError, InputError, unknown_na
 from tunewright.compiler.schedule.loop_steps import MAX_THREADS
 
 _KINDS = ["cpu", "cuda", "cuda-sim"]
-_CACHES = re.compile("/".join([r"([1-9][0-9]{0,5})([KM])"] * 3))
+_SIZE = r"([1-9][0-9]{0,5}[KM])"
+_CACHES = re.compile(f"{_SIZE}/{_SIZE}/{_SIZE}")
 _UNITS = {"K": 2**10, "M": 2**20}
 
 
@@ -45,14 +46,14 @@ def as_target(spec: str | Target) -> Target:
     kind, _, isa = name.partition(":")
     if kind not in _KINDS:
         raise InputError(unknown_name("target", kind, _KINDS))
-    if kind != "cpu":
-        if options:
-            raise InputError(f"the target {kind} takes no options, and has {options[0]!r}")
-        return (
-            CudaTarget.named(isa)
-            if kind == "cuda"
-            else SimulatedTarget(isa or DEFAULT_ARCHITECTURE)
-        )
+    if kind == "cpu":
+        return _cpu_target(isa, options)
+    if options:
+        raise InputError(f"the target {kind} takes no options, and has {options[0]!r}")
+    return CudaTarget.named(isa) if kind == "cuda" else SimulatedTarget(isa or DEFAULT_ARCHITECTURE)
+
+
+def _cpu_target(isa: str, options: list[str]) -> CpuTarget:
     target = CpuTarget.named(isa) if isa else CpuTarget.of_host()
     for option in options:
         target = _with_option(target, option)
@@ -66,9 +67,13 @@ def _with_option(target: CpuTarget, option: str) -> CpuTarget:
         case ["winograd", "on" | "off" as state]:
             return replace(target, winograd=state == "on")
         case ["caches", sizes] if found := _CACHES.fullmatch(sizes):
-            first, second, third = (int(found[n]) * _UNITS[found[n + 1]] for n in (1, 3, 5))
+            first, second, third = map(_bytes, found.groups())
             return replace(target, caches=(first, second, third))
     raise InputError(
         f"the target option {option!r} must be threads=1 to {MAX_THREADS}, winograd=on or off, "
         "or three sizes as in caches=48K/1M/32M"
     )
+
+
+def _bytes(size: str) -> int:
+    return int(size[:-1]) * _UNITS[size[-1]]

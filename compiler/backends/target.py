@@ -11,6 +11,9 @@ from tunewright.compiler.schedule import Schedule
 
 # Takes the inputs, and the outputs or None. Gives NotImplemented for arrays that need converting.
 Entry: TypeAlias = Callable[[tuple[Any, ...], tuple[Any, ...] | None], Any]
+Timer: TypeAlias = Callable[[int], float]  # runs a kernel that many times; the seconds in all
+
+POISON = 0xFF  # a byte that makes every float a NaN
 
 
 class Launch(NamedTuple):
@@ -31,6 +34,10 @@ class Binary(NamedTuple):
     read_by_run: tuple[bool, ...]  # for each input
     prepare_launches: tuple[Launch, ...] = ()
     run_launches: tuple[Launch, ...] = ()
+
+    @property
+    def launches(self) -> tuple[Launch, ...]:
+        return (*self.prepare_launches, *self.run_launches)
 
 
 class Packed(NamedTuple):
@@ -89,10 +96,7 @@ class Executable(ABC):
         """Make sure that a read of what was never written shows in the result."""
 
     @abstractmethod
-    def timer(self, entry: Entry, inputs: Sequence[Array], outputs: Sequence[Array]) -> "Timer": ...
-
-
-Timer: TypeAlias = Callable[[int], float]  # runs a kernel that many times; the seconds in all
+    def timer(self, entry: Entry, inputs: Sequence[Array], outputs: Sequence[Array]) -> Timer: ...
 
 
 class Target(ABC):

@@ -1,9 +1,19 @@
 """Loads and stores of any shape: scalar, contiguous, strided, scattered or masked."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tunewright.compiler.ir.dtypes import BOOL, DType
-from tunewright.compiler.llvm.text import Function, Value, type_of, vector_of
+from tunewright.compiler.llvm.text import (
+    Function,
+    Value,
+    i32,
+    i64,
+    suffix_of,
+    type_of,
+    vector_of,
+    zeros,
+)
 
 # LLVM's AArch64 backend ends the process on storing one that was cut down from 64-bit lanes.
 _FATAL_TO_STORE = vector_of("i8", 3)
@@ -24,6 +34,11 @@ class Place(NamedTuple):
         return element_of(self.dtype)
 
     @property
+    def type(self) -> str:
+        """Of all the lanes, in memory."""
+        return vector_of(self.element, self.lanes)
+
+    @property
     def is_contiguous(self) -> bool:
         return self.offsets is None and self.steps == tuple(range(self.lanes))
 
@@ -34,62 +49,54 @@ def element_of(dtype: DType) -> str:
 
 
 def advance(code: Function, pointer: Value, element: str, offset: Value | int) -> Value:
+    """The pointer, that many elements further."""
     if offset == 0:
         return pointer
-    step = f"i64 {offset}" if isinstance(offset, int) else offset
+    step = i64(offset) if isinstance(offset, int) else offset
     return code.let(pointer.type, f"getelementptr {element}, {pointer}, {step}")
 
 
 def load(code: Function, place: Place, mask: Value | None = None) -> Value:
-    type, size = vector_of(place.element, place.lanes), place.dtype.itemsize
-    if mask is not None and place.is_contiguous and place.lanes > 1:
-        name = f"llvm.masked.load.{_overload(place)}"
-        value = code.call(type, name, place.pointer, Value("i32", str(size)), mask, _zeros(type))
-    elif place.is_contiguous and mask is None:
+    type = place.type
+    size = place.dtype.itemsize
+    if mask is None and place.is_contiguous:
         value = code.let(type, f"load {type}, {place.pointer}, align {place.alignment or size}")
+    elif mask is not None and place.is_contiguous and place.lanes > 1:
+        name = f"llvm.masked.load.{suffix_of(place.dtype, place.lanes)}.p0"
+        value = code.call(type, name, place.pointer, i32(size), mask, zeros(type))
     else:
-        pointers = _lane_pointers(code, place, mask)
-        value = code.gathered(
-            [code.let(place.element, f"load {place.element}, {p}, align {size}") for p in pointers]
-        )
-    return code.compare("icmp ne", value, _zeros(type)) if place.dtype == BOOL else value
+        scalars = [
+            code.let(place.element, f"load {place.element}, {pointer}, align {size}")
+            for pointer in _lane_pointers(code, place, mask)
+        ]
+        value = code.vector(scalars)
+    return code.compare("icmp ne", value, zeros(type)) if place.dtype == BOOL else value
 
 
 def store(code: Function, place: Place, value: Value, mask: Value | None = None) -> None:
-    value = code.convert("zext", value, vector_of(place.element, place.lanes))
+    value = code.convert("zext", value, place.type)  # booleans become bytes
     size = place.dtype.itemsize
-    if mask is not None and place.is_contiguous and place.lanes > 1:
-        name = f"llvm.masked.store.{_overload(place)}"
-        code.call("void", name, value, place.pointer, Value("i32", str(size)), mask)
-    elif place.is_contiguous and mask is None and value.type != _FATAL_TO_STORE:
+    if mask is None and place.is_contiguous and value.type != _FATAL_TO_STORE:
         code.do(f"store {value}, {place.pointer}, align {place.alignment or size}")
+    elif mask is not None and place.is_contiguous and place.lanes > 1:
+        name = f"llvm.masked.store.{suffix_of(place.dtype, place.lanes)}.p0"
+        code.call("void", name, value, place.pointer, i32(size), mask)
     else:
-        for number, pointer in enumerate(_lane_pointers(code, place, mask)):
-            code.do(f"store {code.lane(value, number)}, {pointer}, align {size}")
+        for lane, pointer in enumerate(_lane_pointers(code, place, mask)):
+            code.do(f"store {code.lane(value, lane)}, {pointer}, align {size}")
 
 
 def _lane_pointers(code: Function, place: Place, mask: Value | None) -> list[Value]:
     """A lane that is masked off points at a spare slot, which takes no branch."""
-    offsets = (
-        place.steps
-        if place.offsets is None
-        else [code.lane(place.offsets, n) for n in range(place.lanes)]
-    )
+    offsets: Sequence[Value | int] = place.steps
+    if place.offsets is not None:
+        offsets = [code.lane(place.offsets, lane) for lane in range(place.lanes)]
     pointers = [advance(code, place.pointer, place.element, offset) for offset in offsets]
     if mask is None:
         return pointers
-    spare = code.let_first("ptr", "alloca i64")
+    spare = code.let_at_entry("ptr", "alloca i64")
     code.entry.append(f"  store i64 0, {spare}")
     return [
-        code.select(code.lane(mask, n), code.convert("addrspacecast", pointer, "ptr"), spare)
-        for n, pointer in enumerate(pointers)
+        code.select(code.lane(mask, lane), code.convert("addrspacecast", pointer, "ptr"), spare)
+        for lane, pointer in enumerate(pointers)
     ]
-
-
-def _overload(place: Place) -> str:
-    element = f"{'f' if place.dtype.kind == 'f' else 'i'}{8 * place.dtype.itemsize}"
-    return f"v{place.lanes}{element}.p0"
-
-
-def _zeros(type: str) -> Value:
-    return Value(type, "zeroinitializer")

@@ -1,93 +1,88 @@
 """Each operation in LLVM's instructions, with a defined result where LLVM's has none."""
 
-from collections.abc import Callable
-from functools import cache
-from importlib.resources import files
-from string import Template
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
-from tunewright.compiler.elementary.series import scaled_pi
-from tunewright.compiler.ir.dtypes import BOOL, F16, F32, F64, I32, I64, DType
+from tunewright.compiler.ir.dtypes import BOOL, F32, F64, I32, DType, bit_width
 from tunewright.compiler.ir.expr import Expr, Op
-from tunewright.compiler.llvm.text import Function, Value, constant, suffix_of, type_of
+from tunewright.compiler.llvm.conversions import convert
+from tunewright.compiler.llvm.slow_paths import call_for_each_lane
+from tunewright.compiler.llvm.text import Function, Value, constant, suffix_of, type_of, zeros
 
-_INSTRUCTIONS = {  # for floats, signed integers, and the rest
-    Op.ADD: ("fadd", "add", "add"),
-    Op.SUB: ("fsub", "sub", "sub"),
-    Op.MUL: ("fmul", "mul", "mul"),
-    Op.AND: ("", "and", "and"),
-    Op.OR: ("", "or", "or"),
-    Op.XOR: ("", "xor", "xor"),
+
+class Instructions(NamedTuple):
+    """The operations that LLVM has just as they are meant, for one kind of operand."""
+
+    binary: Mapping[Op, str]
+    comparisons: Mapping[Op, str]
+    intrinsics: Mapping[Op, str]
+
+
+_INTEGER_BINARY = {
+    Op.ADD: "add",
+    Op.SUB: "sub",
+    Op.MUL: "mul",
+    Op.AND: "and",
+    Op.OR: "or",
+    Op.XOR: "xor",
 }
-_COMPARISONS = {
-    Op.LT: ("fcmp olt", "icmp slt", "icmp ult"),
-    Op.LE: ("fcmp ole", "icmp sle", "icmp ule"),
-    Op.EQ: ("fcmp oeq", "icmp eq", "icmp eq"),
-    Op.NE: ("fcmp une", "icmp ne", "icmp ne"),
-}
-_INTRINSICS = {
-    Op.FMA: ("fma", "", ""),
-    Op.ABS: ("fabs", "", ""),
-    Op.SQRT: ("sqrt", "", ""),
-    Op.FLOOR: ("floor", "", ""),
-    Op.CEIL: ("ceil", "", ""),
-    Op.TRUNC: ("trunc", "", ""),
-    Op.ROUND: ("roundeven", "", ""),
-    Op.COPYSIGN: ("copysign", "", ""),
-    Op.MIN: ("", "smin", "umin"),
-    Op.MAX: ("", "smax", "umax"),
-}
-_INVERSE_PI_BITS = 21 * 64
-_COLUMNS = {"f": 0, "i": 1, "u": 2, "b": 2}
+SIGNED = Instructions(
+    binary=_INTEGER_BINARY,
+    comparisons={Op.LT: "icmp slt", Op.LE: "icmp sle", Op.EQ: "icmp eq", Op.NE: "icmp ne"},
+    intrinsics={Op.MIN: "smin", Op.MAX: "smax"},
+)
+_UNSIGNED = Instructions(
+    binary=_INTEGER_BINARY,
+    comparisons={Op.LT: "icmp ult", Op.LE: "icmp ule", Op.EQ: "icmp eq", Op.NE: "icmp ne"},
+    intrinsics={Op.MIN: "umin", Op.MAX: "umax"},
+)
+_FLOAT = Instructions(
+    binary={Op.ADD: "fadd", Op.SUB: "fsub", Op.MUL: "fmul", Op.DIV: "fdiv"},
+    comparisons={Op.LT: "fcmp olt", Op.LE: "fcmp ole", Op.EQ: "fcmp oeq", Op.NE: "fcmp une"},
+    intrinsics={
+        Op.FMA: "fma",
+        Op.ABS: "fabs",
+        Op.SQRT: "sqrt",
+        Op.FLOOR: "floor",
+        Op.CEIL: "ceil",
+        Op.TRUNC: "trunc",
+        Op.ROUND: "roundeven",
+        Op.COPYSIGN: "copysign",
+    },
+)
+_BY_KIND = {"f": _FLOAT, "i": SIGNED, "u": _UNSIGNED, "b": _UNSIGNED}
+_NO_POISON = Value("i1", "0")  # asks an intrinsic for a result on every operand
 
 
 def operate(code: Function, expr: Expr, operands: list[Value]) -> Value:
     """The operands already have the expression's number of lanes."""
     dtype = expr.args[0].dtype
-    column = _COLUMNS[dtype.kind]
-    if expr.op in _INSTRUCTIONS:
-        return code.binary(_INSTRUCTIONS[expr.op][column], *operands)
-    if expr.op in _COMPARISONS:
-        return code.compare(_COMPARISONS[expr.op][column], *operands)
-    if expr.op in _INTRINSICS and (name := _INTRINSICS[expr.op][column]):
+    instructions = _BY_KIND[dtype.kind]
+    if name := instructions.binary.get(expr.op):
+        return code.binary(name, *operands)
+    if name := instructions.comparisons.get(expr.op):
+        return code.compare(name, *operands)
+    if name := instructions.intrinsics.get(expr.op):
         return code.call(operands[0].type, f"llvm.{name}.{suffix_of(dtype, expr.lanes)}", *operands)
-    return _SPECIAL[expr.op](code, expr, *operands)
+    return _WRITTEN_OUT[expr.op](code, expr, *operands)
 
 
-def convert(code: Function, value: Value, source: DType, target: DType, lanes: int) -> Value:
-    type = type_of(target, lanes)
-    if source == F64 and target == F16:
-        return convert(code, _rounded_to_odd(code, value, lanes), F32, F16, lanes)
-    if F16 in (source, target) and F32 not in (source, target):
-        return convert(code, convert(code, value, source, F32, lanes), F32, target, lanes)
-    widens = target.itemsize > source.itemsize or source == BOOL
-    if source.kind == "f" and target.kind == "f":
-        return code.convert("fpext" if widens else "fptrunc", value, type)
-    if source.kind == "f":
-        name = f"llvm.fpto{'s' if target.kind == 'i' else 'u'}i.sat"
-        return code.call(
-            type, f"{name}.{suffix_of(target, lanes)}.{suffix_of(source, lanes)}", value
-        )
-    if target.kind == "f":
-        return code.convert("sitofp" if source.kind == "i" else "uitofp", value, type)
-    return code.convert(
-        "trunc" if not widens else "sext" if source.kind == "i" else "zext", value, type
-    )
+def divide_index(code: Function, expr: Expr, dividend: Value, dtype: DType) -> Value:
+    """FLOORDIV or MOD, in a dtype that holds the dividend."""
+    divisor = constant(expr.divisor, dtype, expr.lanes)
+    if expr.args[0].range[0] >= 0:
+        return code.binary("udiv" if expr.op is Op.FLOORDIV else "urem", dividend, divisor)
+    remainder = code.binary("srem", dividend, divisor)
+    # -1 where LLVM's division, which rounds towards zero, has rounded up; and otherwise 0.
+    borrow = code.binary("ashr", remainder, constant(bit_width(dtype) - 1, dtype, expr.lanes))
+    if expr.op is Op.FLOORDIV:
+        return code.binary("add", code.binary("sdiv", dividend, divisor), borrow)
+    return code.binary("add", remainder, code.binary("and", borrow, divisor))
 
 
-def _rounded_to_odd(code: Function, value: Value, lanes: int) -> Value:
-    """float64 as a float32 that can be rounded again with no second error."""
-    near = code.convert("fptrunc", value, type_of(F32, lanes))
-    sizes = [
-        code.call(value.type, f"llvm.fabs.{suffix_of(F64, lanes)}", x)
-        for x in (code.convert("fpext", near, value.type), value)
-    ]
-    bits = code.convert("bitcast", near, type_of(I32, lanes))
-    overshot, inexact = (
-        code.convert("zext", code.compare(test, *sizes), bits.type)
-        for test in ("fcmp ogt", "fcmp one")
-    )
-    odd = code.binary("or", code.binary("sub", bits, overshot), inexact)
-    return code.convert("bitcast", odd, near.type)
+def _like(expr: Expr, number: int) -> Value:
+    return constant(number, expr.dtype, expr.lanes)
 
 
 def _cast(code: Function, expr: Expr, value: Value) -> Value:
@@ -95,8 +90,9 @@ def _cast(code: Function, expr: Expr, value: Value) -> Value:
 
 
 def _bitcast(code: Function, expr: Expr, value: Value) -> Value:
+    """A boolean is a byte in memory, but a bit in a register."""
     if expr.dtype == BOOL:
-        return code.compare("icmp ne", value, Value(value.type, "zeroinitializer"))
+        return code.compare("icmp ne", value, zeros(value.type))
     instruction = "zext" if expr.args[0].dtype == BOOL else "bitcast"
     return code.convert(instruction, value, type_of(expr.dtype, expr.lanes))
 
@@ -104,94 +100,93 @@ def _bitcast(code: Function, expr: Expr, value: Value) -> Value:
 def _negate(code: Function, expr: Expr, value: Value) -> Value:
     if expr.dtype.kind == "f":
         return code.let(value.type, f"fneg {value}")
-    return code.binary("sub", constant(0, expr.dtype, expr.lanes), value)
+    return code.binary("sub", _like(expr, 0), value)
 
 
-def _absolute(code: Function, expr: Expr, value: Value) -> Value:
+def _integer_absolute(code: Function, expr: Expr, value: Value) -> Value:
     name = f"llvm.abs.{suffix_of(expr.dtype, expr.lanes)}"
-    return code.call(value.type, name, value, constant(False, BOOL))
+    return code.call(value.type, name, value, _NO_POISON)
 
 
-def _extreme(code: Function, expr: Expr, a: Value, b: Value) -> Value:
-    """One compare and select, as x86 has, keeps the NaNs of one side; the other needs a test."""
-    rival = expr.args[1]
+def _float_extreme(code: Function, expr: Expr, value: Value, rival: Value) -> Value:
+    """One compare and select, as x86 has, keeps a NaN in `value`. One in `rival` needs a test."""
+    rival_expr = expr.args[1]
     if expr.args[0].op is Op.CONST:
-        a, b, rival = b, a, expr.args[0]
-    better = code.select(code.compare("fcmp ogt" if expr.op is Op.MAX else "fcmp olt", b, a), b, a)
-    if rival.op is Op.CONST and rival.value == rival.value:
+        value, rival = rival, value
+        rival_expr = expr.args[0]
+    is_beaten = code.compare("fcmp ogt" if expr.op is Op.MAX else "fcmp olt", rival, value)
+    better = code.select(is_beaten, rival, value)
+    if rival_expr.op is Op.CONST and not math.isnan(rival_expr.value):
         return better
-    return code.select(code.compare("fcmp uno", b, b), b, better)
+    return code.select(code.compare("fcmp uno", rival, rival), rival, better)
 
 
 def _shift(code: Function, expr: Expr, value: Value, count: Value) -> Value:
-    dtype, lanes, bits = expr.dtype, expr.lanes, 8 * expr.dtype.itemsize
-    instruction = "shl" if expr.op is Op.SHL else "ashr" if dtype.kind == "i" else "lshr"
-    if expr.args[1].range[0] >= 0 and expr.args[1].range[1] < bits:
+    """A count that is negative or too large shifts every bit out."""
+    bits = bit_width(expr.dtype)
+    right_shift = "ashr" if expr.dtype.kind == "i" else "lshr"
+    instruction = "shl" if expr.op is Op.SHL else right_shift
+    least, most = expr.args[1].range
+    if least >= 0 and most < bits:
         return code.binary(instruction, value, count)
-    fits = code.compare("icmp ult", count, constant(bits, dtype, lanes))
-    if instruction == "ashr":
-        return code.binary(
-            "ashr", value, code.select(fits, count, constant(bits - 1, dtype, lanes))
-        )
-    return code.select(fits, code.binary(instruction, value, count), constant(0, dtype, lanes))
+    fits = code.compare("icmp ult", count, _like(expr, bits))
+    if instruction == "ashr":  # which leaves copies of the sign
+        return code.binary(instruction, value, code.select(fits, count, _like(expr, bits - 1)))
+    return code.select(fits, code.binary(instruction, value, count), _like(expr, 0))
 
 
-def _divide(code: Function, expr: Expr, a: Value, b: Value) -> Value:
-    dtype, lanes, divisor = expr.dtype, expr.lanes, expr.args[1]
-    if dtype.kind == "f":
-        return (
-            code.binary("fdiv", a, b) if expr.op is Op.DIV else _exact_remainder(code, expr, a, b)
-        )
-    zero, one = constant(0, dtype, lanes), constant(1, dtype, lanes)
-    instruction = ("s" if dtype.kind == "i" else "u") + ("div" if expr.op is Op.DIV else "rem")
-    if divisor.op is Op.CONST and divisor.value not in (0, -1):
-        return code.binary(instruction, a, b)
-    # Dividing by 0 or -1 may trap. The quotient is then a * b, and the remainder that of 1.
-    traps = code.compare("icmp eq", b, zero)
-    if dtype.kind == "i":
-        traps = code.binary("or", traps, code.compare("icmp eq", b, constant(-1, dtype, lanes)))
-    safe = code.select(traps, one, b)
-    if lanes == 1 or dtype.itemsize == 8:
-        result = code.binary(instruction, a, safe)
-    else:  # no vector unit divides integers, but a float twice as wide gives the exact quotient
-        wide = F64 if dtype.itemsize == 4 else F32
-        ratio = code.binary("fdiv", *(convert(code, x, dtype, wide, lanes) for x in (a, safe)))
-        result = code.convert("fptosi" if dtype.kind == "i" else "fptoui", ratio, a.type)
-        if expr.op is Op.REM:
-            result = code.binary("sub", a, code.binary("mul", result, safe))
-    return result if expr.op is Op.REM else code.select(traps, code.binary("mul", a, b), result)
+def _remainder(code: Function, expr: Expr, dividend: Value, divisor: Value) -> Value:
+    if expr.dtype.kind == "f":
+        return call_for_each_lane(code, expr, "exact_remainder", dividend, divisor)
+    return _divide_integers(code, expr, dividend, divisor)
 
 
-def _exact_remainder(code: Function, expr: Expr, a: Value, b: Value) -> Value:
-    return _lane_by_lane(code, expr, "exact_remainder", a, b)
+def _divide_integers(code: Function, expr: Expr, dividend: Value, divisor: Value) -> Value:
+    """DIV or REM.
+
+    Dividing by 0 or -1 may trap. The quotient is then the product, and the remainder that by 1.
+    """
+    if expr.args[1].op is Op.CONST and expr.args[1].integer not in (0, -1):
+        return code.binary(_division(expr), dividend, divisor)
+    traps = code.compare("icmp eq", divisor, _like(expr, 0))
+    if expr.dtype.kind == "i":
+        traps = code.binary("or", traps, code.compare("icmp eq", divisor, _like(expr, -1)))
+    harmless = code.select(traps, _like(expr, 1), divisor)
+    if expr.lanes == 1 or bit_width(expr.dtype) == 64:
+        result = code.binary(_division(expr), dividend, harmless)
+    else:
+        result = _divide_as_floats(code, expr, dividend, harmless)
+    if expr.op is Op.REM:
+        return result
+    return code.select(traps, code.binary("mul", dividend, divisor), result)
+
+
+def _division(expr: Expr) -> str:
+    if expr.dtype.kind == "i":
+        return "sdiv" if expr.op is Op.DIV else "srem"
+    return "udiv" if expr.op is Op.DIV else "urem"
+
+
+def _divide_as_floats(code: Function, expr: Expr, dividend: Value, divisor: Value) -> Value:
+    """No vector unit divides integers, but a float twice as wide gives the exact quotient."""
+    wide = F64 if bit_width(expr.dtype) == 32 else F32
+    wide_dividend = convert(code, dividend, expr.dtype, wide, expr.lanes)
+    wide_divisor = convert(code, divisor, expr.dtype, wide, expr.lanes)
+    ratio = code.binary("fdiv", wide_dividend, wide_divisor)
+    quotient = code.convert("fptosi" if expr.dtype.kind == "i" else "fptoui", ratio, dividend.type)
+    if expr.op is Op.DIV:
+        return quotient
+    return code.binary("sub", dividend, code.binary("mul", quotient, divisor))
 
 
 def _call(code: Function, expr: Expr, *operands: Value) -> Value:
-    return _lane_by_lane(code, expr, expr.function, *operands)
-
-
-def _lane_by_lane(code: Function, expr: Expr, helper: str, *operands: Value) -> Value:
-    """A slow path that needs loops or wide integers, written by hand for float64."""
-    code.module.add(_helper(helper))
-    wide = [convert(code, x, expr.dtype, F64, expr.lanes) for x in operands]
-    results = [
-        code.call("double", helper, *(code.lane(x, n) for x in wide), declare=False)
-        for n in range(expr.lanes)
-    ]
-    return convert(code, code.gathered(results), F64, expr.dtype, expr.lanes)
-
-
-@cache
-def _helper(name: str) -> str:
-    text = Template(files(__package__).joinpath(f"{name}.ll").read_text())
-    bits = (1 << 2 * _INVERSE_PI_BITS) // scaled_pi(_INVERSE_PI_BITS)
-    words = [bits >> shift & (2**64 - 1) for shift in range(_INVERSE_PI_BITS, 0, -64)]
-    return text.substitute(inverse_pi=", ".join(f"i64 {word}" for word in words), pi=scaled_pi(62))
+    """Lowering has written the elementary functions out, but for their slow paths."""
+    return call_for_each_lane(code, expr, expr.function, *operands)
 
 
 def _lowest_bit(code: Function, expr: Expr, value: Value) -> Value:
     name = f"llvm.cttz.{suffix_of(expr.dtype, expr.lanes)}"
-    return code.call(value.type, name, value, constant(False, BOOL))
+    return code.call(value.type, name, value, _NO_POISON)
 
 
 def _lane_bits(code: Function, expr: Expr, flags: Value) -> Value:
@@ -199,39 +194,31 @@ def _lane_bits(code: Function, expr: Expr, flags: Value) -> Value:
 
 
 def _dot(code: Function, expr: Expr, a: Value, b: Value) -> Value:
-    def part(word: Value, shift: int) -> Value:
-        top = code.binary("shl", word, constant(shift, I32, expr.lanes))
-        return code.binary("ashr", top, constant(32 - expr.bits, I32, expr.lanes))
+    """For a target that has no instruction for it."""
+    word_bits = bit_width(I32)
 
-    total = constant(0, I32, expr.lanes)
-    for shift in range(0, 32, expr.bits):
-        total = code.binary("add", total, code.binary("mul", part(a, shift), part(b, shift)))
+    def signed_part(word: Value, bits_above: int) -> Value:
+        at_top = code.binary("shl", word, _like(expr, bits_above))
+        return code.binary("ashr", at_top, _like(expr, word_bits - expr.bits))
+
+    total = _like(expr, 0)
+    for bits_above in range(0, word_bits, expr.bits):
+        product = code.binary("mul", signed_part(a, bits_above), signed_part(b, bits_above))
+        total = code.binary("add", total, product)
     return total
 
 
-def divide_index(code: Function, expr: Expr, value: Value, dtype: DType = I64) -> Value:
-    """FLOORDIV or MOD, in a dtype that holds the operand."""
-    divisor = constant(expr.divisor, dtype, expr.lanes)
-    if expr.args[0].range[0] >= 0:
-        return code.binary("udiv" if expr.op is Op.FLOORDIV else "urem", value, divisor)
-    remainder = code.binary("srem", value, divisor)
-    borrow = code.binary("ashr", remainder, constant(8 * dtype.itemsize - 1, dtype, expr.lanes))
-    if expr.op is Op.FLOORDIV:
-        return code.binary("add", code.binary("sdiv", value, divisor), borrow)
-    return code.binary("add", remainder, code.binary("and", borrow, divisor))
-
-
-_SPECIAL: dict[Op, Callable[..., Value]] = {
+_WRITTEN_OUT: dict[Op, Callable[..., Value]] = {
     Op.CAST: _cast,
     Op.BITCAST: _bitcast,
     Op.NEG: _negate,
-    Op.ABS: _absolute,
-    Op.MIN: _extreme,
-    Op.MAX: _extreme,
+    Op.ABS: _integer_absolute,
+    Op.MIN: _float_extreme,
+    Op.MAX: _float_extreme,
     Op.SHL: _shift,
     Op.SHR: _shift,
-    Op.DIV: _divide,
-    Op.REM: _divide,
+    Op.DIV: _divide_integers,
+    Op.REM: _remainder,
     Op.DOT: _dot,
     Op.CALL: _call,
     Op.LANE_BITS: _lane_bits,

@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 
 _LIBRARIES_PER_LINKER = 32
 
-_numbers = itertools.count()
+_library_numbers = itertools.count()
 
 # llvmlite takes this re-entrant lock for each call into LLVM, whoever makes it. A fork waits for
 # it, since the child would have neither the thread that holds it nor an LLVM in a sound state.
@@ -80,9 +80,8 @@ class Machine:
 
     def _tidied(self, text: str) -> llvm.ModuleRef:
         """The emitter has done the vectorising and unrolling, so three passes are enough."""
-        header = (
-            f'target triple = "{self._triple}"\ntarget datalayout = "{self._machine.target_data}"\n'
-        )
+        header = f'target triple = "{self._triple}"\n'
+        header += f'target datalayout = "{self._machine.target_data}"\n'
         # The default context would keep every constant of every module for good.
         module = llvm.parse_assembly(header + text, llvm.create_context())
         module.verify()  # invalid IR would end the process later
@@ -121,7 +120,7 @@ class Library:
         for name, address in (imports or {}).items():
             builder.import_symbol(name, address)
         with llvm_lock:
-            number = next(_numbers)
+            number = next(_library_numbers)
             linker = _linker(number // _LIBRARIES_PER_LINKER)
             self._linked = builder.link(linker, f"library{number}")
 

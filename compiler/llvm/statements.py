@@ -4,12 +4,17 @@ from tunewright.compiler.ir import build, loops
 from tunewright.compiler.ir.expr import TRUE, Buffer
 from tunewright.compiler.ir.loops import Allocate, Assign, Block, For, If, Prefetch, Stmt, While
 from tunewright.compiler.llvm import accesses
-from tunewright.compiler.llvm.text import Value
-from tunewright.compiler.llvm.values import Values
+from tunewright.compiler.llvm.text import Value, i32
+from tunewright.compiler.llvm.values import ValueEmitter
 from tunewright.compiler.lowering.memory import ALIGNMENT, room_for
 
+# The arguments of llvm.prefetch.
+_FOR_READING = i32(0)
+_INTO_SECOND_CACHE = i32(2)
+_OF_DATA = i32(1)
 
-class Emitter(Values):
+
+class StatementEmitter(ValueEmitter):
     """A target adds its own kinds of loop, and places the buffers that do not fit a stack."""
 
     def emit(self, statement: Stmt) -> None:
@@ -24,52 +29,53 @@ class Emitter(Values):
             case Allocate():
                 self.allocate(statement)
             case If():
-                self._branch(statement)
+                self._if(statement)
             case While():
-                self._repeat(statement)
+                self._while(statement)
             case Prefetch():
-                self.prefetch(self.place(statement.buffer, statement.offset, 1).pointer)
+                self.prefetch(self.place(statement.buffer, statement.offset, lanes=1).pointer)
 
     def prefetch(self, pointer: Value) -> None:
-        """For reading, into the second cache."""
-        self.code.call("void", "llvm.prefetch.p0", pointer, *(Value("i32", n) for n in "021"))
+        hints = _FOR_READING, _INTO_SECOND_CACHE, _OF_DATA
+        self.code.call("void", "llvm.prefetch.p0", pointer, *hints)
 
     def allocate(self, statement: Allocate) -> None:
         """On the stack. LLVM moves whatever is read only at fixed places to registers."""
-        buffer, code = statement.buffer, self.code
-        count, element = (
-            room_for(buffer) // buffer.dtype.itemsize,
-            accesses.element_of(buffer.dtype),
-        )
-        pointer = code.let_first("ptr", f"alloca [{count} x {element}], align {ALIGNMENT}")
+        code = self.code
+        buffer = statement.buffer
+        count = room_for(buffer) // buffer.dtype.itemsize
+        element = accesses.element_of(buffer.dtype)
+        pointer = code.let_at_entry("ptr", f"alloca [{count} x {element}], align {ALIGNMENT}")
         code.call("void", "llvm.lifetime.start.p0", pointer)
         self.emit_with(buffer, pointer, statement.body)
         code.call("void", "llvm.lifetime.end.p0", pointer)
 
     def emit_with(self, buffer: Buffer, pointer: Value, body: Stmt) -> None:
+        """The body, with the buffer at that address."""
         self.pointers[buffer] = pointer
         self.emit(body)
-        self.forget(buffer)
+        self.cache.forget(buffer)
 
     def loop(self, loop: For) -> None:
-        runs, dtype = (
-            loop.start.range[1] < loop.stop.range[0],
-            self.index_dtype(loop.start, loop.stop),
-        )
-        self.count(loop, self.index(loop.start, dtype), self.index(loop.stop, dtype), runs)
+        dtype = self.index_dtype(loop.start, loop.stop)
+        start = self.index(loop.start, dtype)
+        stop = self.index(loop.stop, dtype)
+        self.loop_between(loop, start, stop, surely_runs=loop.start.range[1] < loop.stop.range[0])
 
-    def count(self, loop: For, start: Value, stop: Value, surely_runs: bool) -> None:
-        code, written = self.code, _written(loop.body)
-        enter, done = code.fresh("enter"), code.fresh("after")
-        for buffer in written:
-            self.forget(buffer)
+    def loop_between(self, loop: For, start: Value, stop: Value, *, surely_runs: bool) -> None:
+        """The loop, with these ends in place of its own."""
+        code = self.code
+        enter = code.fresh("enter")
+        done = code.fresh("after")
+        written = loops.written_buffers(loop.body)
+        self.cache.forget(*written)
         if not surely_runs:
-            code.fork(code.compare("icmp slt", start, stop), enter, done)
-            code.start(enter)
-        with self.repeat(loop.var, start, stop, written):
+            code.branch(code.compare("icmp slt", start, stop), enter, done)
+            code.start_block(enter)
+        with self.counting(loop.var, start, stop, written, state=[]):
             self.emit(loop.body)
         code.jump(done)
-        code.start(done)
+        code.start_block(done)
 
     def _assign(self, assign: Assign) -> None:
         pending = []
@@ -80,37 +86,36 @@ class Emitter(Values):
             pending.append((self.place(store.buffer, offset, offset.lanes), value, mask))
         for store, (place, value, mask) in zip(assign.stores, pending):
             accesses.store(self.code, place, value, mask)
-            self.forget(store.buffer)
-            if mask is None and not store.indices[0].buffers:
-                self.remember(build.load(store.buffer, store.indices), value)
+            self.cache.forget(store.buffer)
+            if mask is None and not store.indices[0].buffers:  # reading it back needs no load
+                read = build.load(store.buffer, store.indices)
+                self.cache.remember(read, read, value)
 
-    def _branch(self, statement: If) -> None:
+    def _if(self, statement: If) -> None:
         code = self.code
-        then, otherwise, done = (code.fresh(stem) for stem in ("then", "else", "merge"))
-        code.fork(self.value(statement.condition), then, otherwise)
+        then = code.fresh("then")
+        otherwise = code.fresh("else")
+        done = code.fresh("merge")
+        code.branch(self.value(statement.condition), then, otherwise)
         for label, side in ((then, statement.then), (otherwise, statement.otherwise)):
-            code.start(label)
-            with self.scope():
+            code.start_block(label)
+            with self.cache.branch():
                 self.emit(side)
             code.jump(done)
-        code.start(done)
-        for buffer in _written(statement):
-            self.forget(buffer)
+        code.start_block(done)
+        self.cache.forget(*loops.written_buffers(statement))
 
-    def _repeat(self, statement: While) -> None:
+    def _while(self, statement: While) -> None:
         code = self.code
-        test, body, done = (code.fresh(stem) for stem in ("while", "do", "after"))
-        for buffer in _written(statement):
-            self.forget(buffer)
+        test = code.fresh("while")
+        body = code.fresh("do")
+        done = code.fresh("after")
+        self.cache.forget(*loops.written_buffers(statement))
         code.jump(test)
-        code.start(test)
-        with self.scope():
-            code.fork(self.value(statement.condition), body, done)
-            code.start(body)
+        code.start_block(test)
+        with self.cache.branch():
+            code.branch(self.value(statement.condition), body, done)
+            code.start_block(body)
             self.emit(statement.body)
         code.jump(test)
-        code.start(done)
-
-
-def _written(statement: Stmt) -> set[Buffer]:
-    return {store.buffer for store in loops.stores(statement)}
+        code.start_block(done)

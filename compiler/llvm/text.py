@@ -1,7 +1,7 @@
 """Writing LLVM IR as text, which is many times quicker than through a builder's objects."""
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tunewright.compiler.ir.dtypes import BOOL, F16, DType, Number
+from tunewright.compiler.ir.dtypes import BOOL, F16, F32, F64, DType, Number, bit_width
 
-_FLOATS = {2: "half", 4: "float", 8: "double"}
+_TYPE_NAMES = {BOOL: "i1", F16: "half", F32: "float", F64: "double"}
+_RARELY_TAKEN = ', !prof !{!"branch_weights", i32 1, i32 2000}'
 
 
 @cache
 def type_of(dtype: DType, lanes: int = 1) -> str:
     """The type in registers."""
-    bits = 1 if dtype == BOOL else 8 * dtype.itemsize
-    return vector_of(_FLOATS[dtype.itemsize] if dtype.kind == "f" else f"i{bits}", lanes)
+    return vector_of(_TYPE_NAMES.get(dtype, f"i{bit_width(dtype)}"), lanes)
 
 
 def vector_of(element: str, lanes: int) -> str:
@@ -28,11 +28,22 @@ def vector_of(element: str, lanes: int) -> str:
 @cache
 def suffix_of(dtype: DType, lanes: int) -> str:
     """How the name of an intrinsic spells the type."""
-    element = f"{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
+    kind = "f" if dtype.kind == "f" else "i"
+    element = f"{kind}{bit_width(dtype)}"
     return element if lanes == 1 else f"v{lanes}{element}"
 
 
+@cache
+def _lanes_and_element(type: str) -> tuple[int, str]:
+    if not type.startswith("<"):
+        return 1, type
+    lanes, _, element = type[1:-1].partition(" x ")
+    return int(lanes), element
+
+
 class Value(NamedTuple):
+    """An operand, as LLVM spells it: a register such as `%v1`, or a constant."""
+
     type: str
     name: str
 
@@ -43,7 +54,7 @@ class Value(NamedTuple):
 def constant(number: Number, dtype: DType, lanes: int = 1) -> Value:
     if dtype == F16:
         text = f"0xH{np.float16(number).view(np.uint16):04X}"
-    elif dtype.kind == "f":
+    elif dtype.kind == "f":  # a float too is spelled as a double
         text = f"0x{struct.pack('>d', number).hex()}"
     else:
         text = str(int(number))
@@ -53,6 +64,18 @@ def constant(number: Number, dtype: DType, lanes: int = 1) -> Value:
 def constant_vector(element: str, numbers: Sequence[int]) -> Value:
     listed = ", ".join([f"{element} {number}" for number in numbers])
     return Value(f"<{len(numbers)} x {element}>", f"<{listed}>")
+
+
+def i32(number: int) -> Value:
+    return Value("i32", str(number))
+
+
+def i64(number: int) -> Value:
+    return Value("i64", str(number))
+
+
+def zeros(type: str) -> Value:
+    return Value(type, "zeroinitializer")
 
 
 class Module:
@@ -75,6 +98,13 @@ class InsertionPoint:
     lines: list[str]
 
 
+class Arrival(NamedTuple):
+    """What a phi gives, if control comes from that block."""
+
+    value: Value
+    block: str
+
+
 class Function:
     """The body of a function, written from top to bottom."""
 
@@ -82,21 +112,24 @@ class Function:
         self.module = module
         self.entry: list[str] = []  # what must come before all else, such as allocas
         self.insertion_point = InsertionPoint("body", ["body:"])
-        self._count = 0
+        self._names_given = 0
 
     def fresh(self, stem: str = "v") -> str:
-        self._count += 1
-        return f"{stem}{self._count}"
+        self._names_given += 1
+        return f"{stem}{self._names_given}"
 
     def do(self, instruction: str) -> None:
+        """An instruction that has no result."""
         self.insertion_point.lines.append(f"  {instruction}")
 
     def let(self, type: str, instruction: str) -> Value:
-        self._count += 1
-        self.insertion_point.lines.append(f"  %v{self._count} = {instruction}")
-        return Value(type, f"%v{self._count}")
+        """An instruction, and the new register that holds its result."""
+        self._names_given += 1
+        name = f"%v{self._names_given}"
+        self.insertion_point.lines.append(f"  {name} = {instruction}")
+        return Value(type, name)
 
-    def let_first(self, type: str, instruction: str) -> Value:
+    def let_at_entry(self, type: str, instruction: str) -> Value:
         name = f"%{self.fresh()}"
         self.entry.append(f"  {name} = {instruction}")
         return Value(type, name)
@@ -105,18 +138,20 @@ class Function:
         return self.let(a.type, f"{instruction} {a.type} {a.name}, {b.name}")
 
     def compare(self, instruction: str, a: Value, b: Value) -> Value:
-        flags = f"{a.type.partition(' x ')[0]} x i1>" if a.type[0] == "<" else "i1"
-        return self.let(flags, f"{instruction} {a}, {b.name}")
+        lanes, _ = _lanes_and_element(a.type)
+        return self.let(vector_of("i1", lanes), f"{instruction} {a}, {b.name}")
 
     def select(self, condition: Value, a: Value, b: Value) -> Value:
         return self.let(a.type, f"select {condition}, {a}, {b}")
 
     def convert(self, instruction: str, value: Value, type: str) -> Value:
+        """A value that has the type already is left as it is."""
         return value if value.type == type else self.let(type, f"{instruction} {value} to {type}")
 
     def call(self, type: str, name: str, *arguments: Value, declare: bool = True) -> Value:
         if declare:
-            self.module.add(f"declare {type} @{name}({', '.join([a.type for a in arguments])})")
+            parameters = ", ".join([argument.type for argument in arguments])
+            self.module.add(f"declare {type} @{name}({parameters})")
         instruction = f"call {type} @{name}({', '.join(map(str, arguments))})"
         if type != "void":
             return self.let(type, instruction)
@@ -124,12 +159,13 @@ class Function:
         return Value(type, "")
 
     def lane(self, vector: Value, number: int) -> Value:
-        if vector.type[0] != "<":
+        """Every lane of a scalar is the scalar."""
+        lanes, element = _lanes_and_element(vector.type)
+        if lanes == 1:
             return vector
-        element = vector.type.partition(" x ")[2][:-1]
         return self.let(element, f"extractelement {vector}, i32 {number}")
 
-    def gathered(self, scalars: Sequence[Value]) -> Value:
+    def vector(self, scalars: Sequence[Value]) -> Value:
         if len(scalars) == 1:
             return scalars[0]
         vector = Value(vector_of(scalars[0].type, len(scalars)), "poison")
@@ -139,25 +175,27 @@ class Function:
 
     def splat(self, scalar: Value, lanes: int) -> Value:
         type = vector_of(scalar.type, lanes)
-        if scalar.name[0] != "%":
+        is_constant = not scalar.name.startswith("%")
+        if is_constant:
             return Value(type, f"splat ({scalar})")
         first = self.let(type, f"insertelement {type} poison, {scalar}, i32 0")
-        return self.let(
-            type, f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer"
-        )
+        picks = zeros(vector_of("i32", lanes))
+        return self.let(type, f"shufflevector {first}, {type} poison, {picks}")
 
     def shuffle(self, vectors: Sequence[Value], picks: Sequence[int]) -> Value:
+        """Lanes of one vector, or of two of one type laid end to end."""
         first = vectors[0]
-        if first.type[0] != "<":
-            return self.gathered([vectors[pick] for pick in picks])
-        count, _, element = first.type[1:-1].partition(" x ")
+        lanes, element = _lanes_and_element(first.type)
+        if lanes == 1:
+            return self.vector([vectors[pick] for pick in picks])
         if len(picks) == 1:
-            return self.lane(vectors[picks[0] // int(count)], picks[0] % int(count))
+            which, lane = divmod(picks[0], lanes)
+            return self.lane(vectors[which], lane)
         second = vectors[1] if len(vectors) > 1 else Value(first.type, "poison")
         mask = constant_vector("i32", picks)
         return self.let(vector_of(element, len(picks)), f"shufflevector {first}, {second}, {mask}")
 
-    def start(self, label: str) -> None:
+    def start_block(self, label: str) -> None:
         self.insertion_point.lines.append(f"{label}:")
         self.insertion_point.block = label
 
@@ -166,47 +204,51 @@ class Function:
         self.do(f"br label %{label}")
         return self.insertion_point.block
 
-    def fork(self, condition: Value, then: str, otherwise: str, is_rare: bool = False) -> str:
-        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if is_rare else ""
+    def branch(self, condition: Value, then: str, otherwise: str, is_rare: bool = False) -> str:
+        """Returns the block that ends here."""
+        weights = _RARELY_TAKEN if is_rare else ""
         self.do(f"br {condition}, label %{then}, label %{otherwise}{weights}")
         return self.insertion_point.block
 
-    def merge(self, arrivals: Iterable[tuple[Value, str]]) -> Value:
-        arrivals = list(arrivals)
-        type = arrivals[0][0].type
-        return self.let(type, f"phi {type} {', '.join(f'[{v.name}, %{at}]' for v, at in arrivals)}")
+    def phi(self, *arrivals: Arrival) -> Value:
+        return self.let(arrivals[0].value.type, _phi(*arrivals))
 
     @contextmanager
-    def loop(self, start: Value, stop: Value, state: list[Value] | None = None) -> Iterator[Value]:
-        """A loop that runs at least once. The body replaces the members of `state` in place.
+    def loop(self, start: Value, stop: Value, state: list[Value]) -> Iterator[Value]:
+        """A loop that runs at least once, and its counter.
 
-        The insertion_point before it stays open until it ends, so that code can still be put there.
+        `state` is changed in place: it comes with the values for the first iteration, holds those
+        of the current one in the body, and is left by the body with those for the next.
+
+        The insertion point before the loop stays open until it ends, so code can be hoisted there.
         """
-        state = [] if state is None else state
-        head, done = self.fresh("loop"), self.fresh("done")
-        before, body = self.insertion_point, InsertionPoint(head, [])
+        head = self.fresh("loop")
+        done = self.fresh("done")
         initial = [start, *state]
-        counter, *state[:] = carried = [Value(value.type, f"%{self.fresh()}") for value in initial]
+        carried = [Value(value.type, f"%{self.fresh()}") for value in initial]
+        counter = carried[0]
+        state[:] = carried[1:]
+        before = self.insertion_point
+        body = InsertionPoint(head, [])
         self.insertion_point = body
         yield counter
         following = self.binary("add nsw", counter, Value(counter.type, "1"))
-        latch = self.fork(self.compare("icmp slt", following, stop), head, done)
+        latch = self.branch(self.compare("icmp slt", following, stop), head, done)
         self.insertion_point = before
         entry = self.jump(head)
-        self.start(head)
-        for phi, first, later in zip(carried, initial, [following, *state]):
-            self.do(
-                f"{phi.name} = phi {phi.type} [{first.name}, %{entry}], [{later.name}, %{latch}]"
-            )
+        self.start_block(head)
+        for register, first, later in zip(carried, initial, [following, *state]):
+            self.do(f"{register.name} = {_phi(Arrival(first, entry), Arrival(later, latch))}")
         before.lines += body.lines
-        self.start(done)
+        self.start_block(done)
 
     def finish(self, header: str, ending: str = "  ret void") -> None:
-        lines = [
-            f"define {header} {{",
-            "entry:",
-            *self.entry,
-            "  br label %body",
-            *self.insertion_point.lines,
-        ]
-        self.module.add("\n".join([*lines, ending, "}"]))
+        """Add the function to its module."""
+        entry = ["entry:", *self.entry, "  br label %body"]
+        body = self.insertion_point.lines
+        self.module.add("\n".join([f"define {header} {{", *entry, *body, ending, "}"]))
+
+
+def _phi(*arrivals: Arrival) -> str:
+    listed = ", ".join(f"[{value.name}, %{block}]" for value, block in arrivals)
+    return f"phi {arrivals[0].value.type} {listed}"

@@ -7,13 +7,14 @@ from pathlib import Path
 
 
 def replace_atomically(path: Path, data: bytes) -> None:
-    target = path.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".tunewright-") as folder:
-        with (draft := Path(folder, target.name)).open("wb") as file:
+    final = path.resolve()  # a link stays a link
+    final.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=final.parent, prefix=".tunewright-") as folder:
+        draft = Path(folder, final.name)
+        with draft.open("wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+        if final.exists():
+            shutil.copymode(final, draft)
+        draft.replace(final)

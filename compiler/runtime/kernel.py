@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from tunewright.compiler.backends.device import Device
 from tunewright.compiler.backends.registry import as_target
 from tunewright.compiler.backends.target import Binary, Entry, Executable, Packed, Target, taken
 from tunewright.compiler.errors import ArgumentTypeError, InputError
@@ -28,6 +27,7 @@ class _Callable:
     entry: Entry
 
     def __call__(self, *arrays: Any, out: Any = None) -> Any:
+        # The usual call runs only these two lines. The entry declines all that needs more.
         result = self.entry(arrays, out if out is None or type(out) is tuple else (out,))
         return self._convert_and_call(arrays, out) if result is NotImplemented else result
 
@@ -41,12 +41,12 @@ class _Callable:
         if out is None:
             return taken(self.entry(inputs, None))
         wanted = tuple(out) if isinstance(out, tuple | list) else (out,)
-        targets = self._checked_outputs(wanted, given)
-        outputs = tuple(map(_dense, targets))
+        destinations = self._checked_outputs(wanted, given)
+        outputs = tuple(map(_dense, destinations))
         taken(self.entry(inputs, outputs))
-        for target, output in zip(targets, outputs):
-            if isinstance(target, np.ndarray) and not np.may_share_memory(target, output):
-                target[...] = output
+        for destination, output in zip(destinations, outputs):
+            if isinstance(destination, np.ndarray) and not np.may_share_memory(destination, output):
+                destination[...] = output
         return wanted if len(wanted) > 1 else wanted[0]
 
     def _checked(self, wanted: Sequence[Parameter], given: Sequence[Any], taker: str) -> list[Any]:
@@ -62,14 +62,14 @@ class _Callable:
         ]
 
     def _checked_outputs(self, out: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
-        targets = self._checked(self.outputs, out, "out=")
+        destinations = self._checked(self.outputs, out, "out=")
         others = list(zip(self.inputs, inputs))
-        for parameter, target, original in zip(self.outputs, targets, out):
+        for parameter, destination, original in zip(self.outputs, destinations, out):
             check_written_in_place(original, parameter.name)
-            if isinstance(target, np.ndarray):
-                _check_writable(parameter, target, others)
-            others.append((parameter, target))
-        return targets
+            if isinstance(destination, np.ndarray):
+                _check_writable(parameter, destination, others)
+            others.append((parameter, destination))
+        return destinations
 
 
 @dataclass(eq=False, repr=False, slots=True, init=False)
@@ -88,7 +88,9 @@ class Kernel(_Callable):
         provenance: Provenance | None = None,
     ) -> None:
         executable = target.load(binary, signature)
-        _Callable.__init__(self, *signature, executable, executable.entry())
+        _Callable.__init__(
+            self, signature.inputs, signature.outputs, executable, executable.entry()
+        )
         self.target = target
         self.binary = binary
         self.provenance = provenance or Provenance()
@@ -151,15 +153,12 @@ class BoundKernel(_Callable):
 
 def load(path: str | os.PathLike[str]) -> Kernel:
     """A kernel that was saved. The file holds machine code, so load only those that you trust."""
-    device, signature, binary, provenance = Saved.read(Path(path))
-    target = as_target(device.spec)
-    _check_simulator(target, device, str(path))
-    return Kernel(target, signature, binary, provenance)
+    saved = Saved.read(Path(path))
+    return _restored(as_target(saved.device.spec), saved, str(path))
 
 
 def _unpickled_kernel(target: Target, saved: Saved) -> Kernel:
-    _check_simulator(target, saved.device, "the pickled kernel")
-    return Kernel(target, saved.signature, saved.binary, saved.provenance)
+    return _restored(target, saved, "the pickled kernel")
 
 
 def _unpickled_bound_kernel(target: Target, saved: Saved, packed: Packed) -> BoundKernel:
@@ -167,10 +166,11 @@ def _unpickled_bound_kernel(target: Target, saved: Saved, packed: Packed) -> Bou
     return BoundKernel(kernel, kernel.executable.upload(packed))
 
 
-def _check_simulator(target: Target, built_for: Device, name: str) -> None:
-    """The simulator's code uses all the instructions of the CPU that compiled it."""
-    if built_for.kind == "cuda-sim" and target.device != built_for:
-        raise InputError(f"{name} was built for the {built_for.model}, which this CPU is not")
+def _restored(target: Target, saved: Saved, name: str) -> Kernel:
+    # The simulator's code uses all the instructions of the CPU that compiled it.
+    if target.is_simulated and target.device != saved.device:
+        raise InputError(f"{name} was built for the {saved.device.model}, which this CPU is not")
+    return Kernel(target, saved.signature, saved.binary, saved.provenance)
 
 
 def _as_array(parameter: Parameter, value: Any) -> Array:
@@ -180,20 +180,22 @@ def _as_array(parameter: Parameter, value: Any) -> Array:
 
 
 def _dense(array: Any) -> Any:
-    # An empty array may point into another one, which would look like an overlap.
-    if isinstance(array, np.ndarray):
-        return np.require(array, requirements=["C", "A"]) if array.size else array.copy()
-    return array
+    """A NumPy array, or a copy if it is not contiguous and aligned. Others are the device's."""
+    if not isinstance(array, np.ndarray):
+        return array
+    if not array.size:  # it may point into another one, which would look like an overlap
+        return array.copy()
+    return np.require(array, requirements=["C_CONTIGUOUS", "ALIGNED"])
 
 
 def _check_writable(
-    parameter: Parameter, target: Array, others: list[tuple[Parameter, Any]]
+    parameter: Parameter, destination: Array, others: list[tuple[Parameter, Any]]
 ) -> None:
-    if not target.flags.writeable:
+    if not destination.flags.writeable:
         raise InputError(f"{parameter.name} is read-only")
-    axes = zip(target.shape, target.strides)
-    if target.size and any(extent > 1 and stride == 0 for extent, stride in axes):
+    axes = zip(destination.shape, destination.strides)
+    if destination.size and any(extent > 1 and stride == 0 for extent, stride in axes):
         raise InputError(f"{parameter.name} is broadcast, so its elements overlap each other")
     for other, array in others:
-        if isinstance(array, np.ndarray) and np.shares_memory(target, array):
+        if isinstance(array, np.ndarray) and np.shares_memory(destination, array):
             raise InputError(f"{parameter.name} overlaps {other.name}")

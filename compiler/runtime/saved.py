@@ -39,14 +39,13 @@ class Saved(NamedTuple):
     @staticmethod
     def read(path: Path) -> "Saved":
         with path.open("rb") as file:
-            if (header := file.read(len(_HEADER))) != _HEADER:
-                problem = (
-                    "was saved by another release"
-                    if header.startswith(_MAGIC)
-                    else "is not a saved kernel"
-                )
-                raise InputError(f"{path} {problem}")
-            checksum, body = file.read(_CHECKSUM_BYTES), file.read()
+            header = file.read(len(_HEADER))
+            if not header.startswith(_MAGIC):
+                raise InputError(f"{path} is not a saved kernel")
+            if header != _HEADER:
+                raise InputError(f"{path} was saved by another release")
+            checksum = file.read(_CHECKSUM_BYTES)
+            body = file.read()
         if hashlib.sha256(body).digest() != checksum:
             raise InputError(f"{path} is damaged: its checksum does not match")
         return msgspec.msgpack.decode(body, type=Saved)

@@ -9,7 +9,8 @@ import tunewright as tw
 from support.arrays import random_array
 from tunewright.compiler.backends.cpu.runtime import runtime
 
-X, W = random_array((5, 8)), random_array((6, 8), seed=1)
+X = random_array((5, 8))
+W = random_array((6, 8), seed=1)
 
 
 @pytest.fixture(scope="module")
@@ -21,11 +22,13 @@ class Foreign:
     """What PyTorch's tensors offer."""
 
     def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        self.__dlpack__ = array.__dlpack__
+        self.__dlpack_device__ = array.__dlpack_device__
 
 
 def test_any_strides_give_the_right_result(dense):
     expected = dense(X, W)
+    np.testing.assert_allclose(expected, X @ W.T, atol=1e-5)
     unaligned = np.zeros(X.nbytes + 1, np.uint8)[1:].view("f").reshape(X.shape)
     unaligned[...] = X
     for x in (
@@ -49,9 +52,11 @@ def test_out_is_filled_and_returned(dense):
 
 
 def test_bad_arrays_are_refused_before_anything_is_written(dense):
-    out, frozen, shared = np.zeros((5, 6), "f"), np.zeros((5, 6), "f"), np.zeros(60, "f")
+    out = np.zeros((5, 6), "f")
+    shared = np.zeros(60, "f")
+    frozen = np.zeros((5, 6), "f")
     frozen.flags.writeable = False
-    for arrays, target, error, message in [
+    for arrays, destination, error, message in [
         ((X,), out, TypeError, "takes 2 arrays"),
         ((X, W.T), out, ValueError, r"weight must be f32\[6,8\], not f32\[8,6\]"),
         ((X.astype("d"), W), out, TypeError, r"data must be f32\[5,8\], not f64"),
@@ -68,12 +73,13 @@ def test_bad_arrays_are_refused_before_anything_is_written(dense):
         ),
     ]:
         with pytest.raises(error, match=message):
-            dense(*arrays, out=target)
+            dense(*arrays, out=destination)
     assert not out.any()
 
 
 def test_outputs_may_not_overlap_each_other():
-    kernel, out = tw.build("split(f32[8], 2)"), np.zeros(4, "f")
+    kernel = tw.build("split(f32[8], 2)")
+    out = np.zeros(4, "f")
     with pytest.raises(ValueError, match=r"out\[1\] overlaps out\[0\]"):
         kernel(np.ones(8, "f"), out=(out, out))
 
@@ -84,32 +90,39 @@ def test_bind_keeps_its_own_copy(packing):
         "nn.dense(f32[5,8], const(f32[6,8]), const(f32[6]))",
         config={"vectorize": "columns" if packing == "whole" else "depth", "pack_columns": packing},
     )
-    w, bias = W.copy(), np.ones(6, "f")
-    expected, bound = kernel(X, w, bias), kernel.bind(w, bias)
-    w[:], bias[:] = np.nan, np.nan
+    w = W.copy()
+    bias = np.ones(6, "f")
+    expected = kernel(X, w, bias)
+    bound = kernel.bind(w, bias)
+    w[:] = bias[:] = np.nan
     del kernel, w, bias
     gc.collect()
     np.testing.assert_array_equal(bound(X), expected)
 
 
 def test_calls_leak_no_references():
-    kernel, x, out = tw.build("negative(f32[5000])"), np.ones(5000, "f"), np.ones(5000, "f")
+    kernel = tw.build("negative(f32[5000])")
+    x = np.ones(5000, "f")
+    out = np.ones(5000, "f")
     watched = (x, out, x.dtype, np.dtype("uint8"), NotImplemented)
     kernel(x[::-1])
     before = list(map(sys.getrefcount, watched))
     for _ in range(100):
-        kernel(x), kernel(x, out=out), kernel(x[::-1])
+        kernel(x)
+        kernel(x, out=out)
+        kernel(x[::-1])
     assert list(map(sys.getrefcount, watched)) == before
     result = kernel(x)
     numpys_own = x.copy()
     assert sys.getrefcount(result) == sys.getrefcount(numpys_own)
-    assert (result.ctypes.data % 64, result.flags.writeable) == (0, True)
+    assert result.ctypes.data % 64 == 0
+    assert result.flags.writeable
 
 
 def test_an_entry_that_declines_everything_is_an_error(monkeypatch):
     """As it would if arrays were laid out in a way that it does not know."""
-    words = runtime().python_words
-    monkeypatch.setattr(runtime(), "python_words", [id(np.matrix), *words[1:]])
+    mistaken = runtime().python_words._replace(array_type=id(np.matrix))
+    monkeypatch.setattr(runtime(), "python_words", mistaken)
     kernel = tw.build("negative(const(f32[5,8]))")
     out = np.zeros_like(X)
     for call in (

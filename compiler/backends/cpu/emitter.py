@@ -1,35 +1,64 @@
 """A program as LLVM functions for a CPU.
 
 Each of `prepare`, `run` and `whole` (which does both) takes the array of argument pointers, the
-prepared memory and the scratch memory.
+prepared memory and the scratch memory. The scratch memory holds the whole intermediate tensors,
+then the buffers that are too large for the stack, then a share for each thread of a parallel loop.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from tunewright.compiler.backends.cpu.instruction_sets import InstructionSet
 from tunewright.compiler.errors import InputError
 from tunewright.compiler.ir import loops
-from tunewright.compiler.ir.dtypes import F16, I32, I64
+from tunewright.compiler.ir.dtypes import F16, I32, bit_width
 from tunewright.compiler.ir.expr import Buffer, Expr, Op, Var
 from tunewright.compiler.ir.loops import Allocate, For, LoopKind, Stmt
 from tunewright.compiler.ir.recursion import recursive
 from tunewright.compiler.llvm import accesses
-from tunewright.compiler.llvm.statements import Emitter
-from tunewright.compiler.llvm.text import Function, Module, Value, constant, suffix_of, vector_of
+from tunewright.compiler.llvm.statements import StatementEmitter
+from tunewright.compiler.llvm.text import (
+    Function,
+    Module,
+    Value,
+    constant,
+    i64,
+    suffix_of,
+    vector_of,
+)
 from tunewright.compiler.lowering import Program
 from tunewright.compiler.lowering.memory import room_for
 
 _MOST_STACK_BYTES = 4096
 _PAGE_BYTES = 4096
-_BASES = [Value("ptr", f"%{name}") for name in ("arguments", "prepared", "scratch")]
-# By the bits of a part and the number of words: the feature that it needs, and the intrinsic.
-_DOT_PRODUCTS = {
-    (16, 4): ("sse3", "llvm.x86.sse2.pmadd.wd"),
-    (16, 8): ("avx2", "llvm.x86.avx2.pmadd.wd"),
-    (16, 16): ("avx512bw", "llvm.x86.avx512.pmaddw.d.512"),
-    (8, 4): ("dotprod", "llvm.aarch64.neon.sdot.v4i32.v16i8"),
+
+_ARGUMENTS = Value("ptr", "%arguments")
+_PREPARED = Value("ptr", "%prepared")
+_SCRATCH = Value("ptr", "%scratch")
+_PARAMETERS = (_ARGUMENTS, _PREPARED, _SCRATCH)
+
+# What the pool calls a parallel loop's function with. The range counts from its first iteration.
+_CONTEXT = Value("ptr", "%context")
+_START = Value("i64", "%start")
+_STOP = Value("i64", "%stop")
+_THREAD = Value("i64", "%thread")
+_OWN_SHARE = Value("ptr", "%own")
+
+
+class _DotInstruction(NamedTuple):
+    feature: str
+    intrinsic: str
+    takes_total: bool = False  # to add to. With VNNI, LLVM fuses x86's with the addition.
+
+
+_DOT_INSTRUCTIONS = {  # by the bits of a part, and the number of words
+    (16, 4): _DotInstruction("sse3", "llvm.x86.sse2.pmadd.wd"),
+    (16, 8): _DotInstruction("avx2", "llvm.x86.avx2.pmadd.wd"),
+    (16, 16): _DotInstruction("avx512bw", "llvm.x86.avx512.pmaddw.d.512"),
+    (8, 4): _DotInstruction("dotprod", "llvm.aarch64.neon.sdot.v4i32.v16i8", takes_total=True),
 }
+_NEON_EXTREMES = {Op.MIN: "llvm.minimum", Op.MAX: "llvm.maximum"}  # they keep NaNs
 
 
 class Processor(NamedTuple):
@@ -40,73 +69,93 @@ class Processor(NamedTuple):
     threads: int
 
 
+class Emitted(NamedTuple):
+    text: str
+    scratch_bytes: int  # that `prepare` and `run` need. `whole` keeps the prepared memory after it.
+
+
 @recursive
-def emit_program(program: Program, processor: Processor, linkage: str = "") -> tuple[str, int]:
-    """The IR, and how many bytes of scratch memory `prepare` and `run` need."""
+def emit_program(program: Program, processor: Processor, linkage: str = "") -> Emitted:
     stored = [*program.arguments, *program.scratch.offsets]
     if processor.isa.name == "sse4" and any(buffer.dtype == F16 for buffer in stored):
         raise InputError("float16 needs a CPU with AVX2 or NEON")
     module = Module()
     # Only the kernel's functions get the instruction set, so the pool beside them runs anywhere.
-    features = ",".join(f"+{feature}" for feature in sorted(processor.isa.features))
     module.add(
-        f'attributes #0 = {{ nounwind "target-features"="{features}" "tune-cpu"="{processor.core}" '
+        f'attributes #0 = {{ nounwind "target-features"="{processor.isa.llvm_features}" '
+        f'"tune-cpu"="{processor.core}" '
         '"prefer-vector-width"="512" "min-legal-vector-width"="512" "no-builtins" }'
     )
-    parameters = ", ".join(map(str, _BASES))
-    scratch_bytes = program.scratch.size
+    parameters = ", ".join(map(str, _PARAMETERS))
+    scratch = _ScratchStack(_SCRATCH, top=program.scratch.size)
     for name, stages in (("prepare", program.prepare), ("run", program.run)):
-        emitter = _CpuEmitter(Function(module), program, processor, _BASES[2], program.scratch.size)
-        emitter.emit(loops.block(stages))
-        emitter.code.finish(f"{linkage} void @{name}({parameters}) #0")
-        scratch_bytes = max(scratch_bytes, emitter.high_water)
+        code = Function(module)
+        offsets = dict(program.scratch.offsets)
+        _CpuEmitter(code, program, processor, scratch, offsets).emit(loops.block(stages))
+        code.finish(f"{linkage} void @{name}({parameters}) #0")
     code = Function(module)
-    bases = [_BASES[0], accesses.advance(code, _BASES[2], "i8", scratch_bytes), _BASES[2]]
+    prepared = accesses.advance(code, _SCRATCH, "i8", scratch.peak)
     for name in ("prepare", "run"):
-        code.call("void", name, *bases, declare=False)
+        code.call("void", name, _ARGUMENTS, prepared, _SCRATCH, declare=False)
     code.finish(f"{linkage} void @whole({parameters}) #0")
-    return str(module), scratch_bytes
+    return Emitted(str(module), scratch.peak)
 
 
-class _CpuEmitter(Emitter):
+class _ScratchStack:
+    """One thread's scratch memory, which is given back in the reverse order of taking it."""
+
+    def __init__(self, base: Value, top: int = 0) -> None:
+        self.base = base
+        self.top = top
+        self.peak = top
+
+    @contextmanager
+    def taking(self, size: int) -> Iterator[int]:
+        """The offset of that many bytes."""
+        start = self.top
+        self.top += size
+        self.peak = max(self.peak, self.top)
+        yield start
+        self.top = start
+
+
+class _Outlined(NamedTuple):
+    """A parallel loop, as a function of a range of its iterations."""
+
+    function: Value
+    share_bytes: int  # of scratch memory, for each thread
+
+
+class _CpuEmitter(StatementEmitter):
     def __init__(
-        self, code: Function, program: Program, processor: Processor, own: Value, top: int
+        self,
+        code: Function,
+        program: Program,
+        processor: Processor,
+        scratch: _ScratchStack,
+        scratch_offsets: dict[Buffer, int],
     ) -> None:
         super().__init__(code)
         self._program = program
         self._processor = processor
-        self._own = own  # this thread's scratch memory, in use up to `_top`
-        self._top = self.high_water = top
-        self._placed = dict(program.scratch.offsets)
-        self._counters: list[Var] = []
+        self._scratch = scratch
+        self._scratch_offsets = scratch_offsets
+        self._counters: list[Var] = []  # of the open loops
 
     def pointer(self, buffer: Buffer) -> Value:
         if buffer not in self.pointers:
-            code, program = self.code, self._program
-            if buffer in program.arguments:
-                slot = f"getelementptr ptr, {_BASES[0]}, i64 {program.arguments.index(buffer)}"
-                found = f"load ptr, {code.let_first('ptr', slot)}"
-            elif buffer in program.prepared.offsets:
-                found = f"getelementptr i8, {_BASES[1]}, i64 {program.prepared.offsets[buffer]}"
-            else:
-                found = f"getelementptr i8, {_BASES[2]}, i64 {self._placed[buffer]}"
-            self.pointers[buffer] = code.let_first("ptr", found)
+            self.pointers[buffer] = self._find(buffer)
         return self.pointers[buffer]
 
     def operate(self, expr: Expr, operands: list[Value]) -> Value:
-        isa, code, lanes = self._processor.isa, self.code, expr.lanes
-        is_arm = isa.architecture == "aarch64"
-        if is_arm and expr.op in (Op.MIN, Op.MAX) and expr.dtype.kind == "f":
-            name = f"llvm.{expr.op}imum.{suffix_of(expr.dtype, lanes)}"
-            return code.call(operands[0].type, name, *operands)
+        isa = self._processor.isa
+        if isa.architecture == "aarch64" and expr.op in _NEON_EXTREMES and expr.dtype.kind == "f":
+            name = f"{_NEON_EXTREMES[expr.op]}.{suffix_of(expr.dtype, expr.lanes)}"
+            return self.code.call(operands[0].type, name, *operands)
         if expr.op is Op.DOT:
-            feature, name = _DOT_PRODUCTS.get((expr.bits, lanes), ("", ""))
-            if feature in isa.features:
-                parts = vector_of(f"i{expr.bits}", lanes * 32 // expr.bits)
-                split = [code.convert("bitcast", operand, parts) for operand in operands]
-                # Arm's takes a total to add to. With VNNI, LLVM fuses x86's with the addition.
-                total = [constant(0, I32, lanes)] if is_arm else []
-                return code.call(operands[0].type, name, *total, *split)
+            instruction = _DOT_INSTRUCTIONS.get((expr.bits, expr.lanes))
+            if instruction and instruction.feature in isa.features:
+                return self._dot(instruction, expr, operands)
         return super().operate(expr, operands)
 
     def allocate(self, statement: Allocate) -> None:
@@ -114,12 +163,9 @@ class _CpuEmitter(Emitter):
         if buffer.nbytes <= _MOST_STACK_BYTES and not self._runs_threads(statement.body):
             super().allocate(statement)
             return
-        start = self._placed[buffer] = self._top
-        self._top += room_for(buffer)
-        self.high_water = max(self.high_water, self._top)
-        pointer = self.code.let_first("ptr", f"getelementptr i8, {self._own}, i64 {start}")
-        self.emit_with(buffer, pointer, statement.body)
-        self._top = start
+        with self._scratch.taking(room_for(buffer)) as offset:
+            self._scratch_offsets[buffer] = offset
+            self.emit_with(buffer, self.inside(self._scratch.base, offset), statement.body)
 
     def loop(self, loop: For) -> None:
         if self._threads(loop) > 1:
@@ -128,6 +174,23 @@ class _CpuEmitter(Emitter):
         self._counters.append(loop.var)
         super().loop(loop)
         self._counters.pop()
+
+    def _find(self, buffer: Buffer) -> Value:
+        program = self._program
+        if buffer in program.arguments:
+            number = program.arguments.index(buffer)
+            slot = self.code.let_at_entry("ptr", f"getelementptr ptr, {_ARGUMENTS}, i64 {number}")
+            return self.code.let_at_entry("ptr", f"load ptr, {slot}")
+        if buffer in program.prepared.offsets:
+            return self.inside(_PREPARED, program.prepared.offsets[buffer])
+        return self.inside(_SCRATCH, self._scratch_offsets[buffer])
+
+    def _dot(self, instruction: _DotInstruction, expr: Expr, operands: list[Value]) -> Value:
+        parts = vector_of(f"i{expr.bits}", expr.lanes * bit_width(I32) // expr.bits)
+        arguments = [self.code.convert("bitcast", operand, parts) for operand in operands]
+        if instruction.takes_total:
+            arguments.insert(0, constant(0, I32, expr.lanes))
+        return self.code.call(operands[0].type, instruction.intrinsic, *arguments)
 
     def _threads(self, statement: Stmt) -> int:
         if not isinstance(statement, For) or statement.kind is not LoopKind.PARALLEL:
@@ -138,43 +201,54 @@ class _CpuEmitter(Emitter):
         return any(self._threads(statement) > 1 for statement in loops.descendants(body))
 
     def _parallel(self, loop: For) -> None:
-        code, threads = self.code, self._threads(loop)
-        start, stop = self.value(loop.start), self.value(loop.stop)
-        captured = [*_BASES, start, *(self.value(var) for var in self._counters)]
-        context = code.let_first("ptr", f"alloca [{len(captured)} x i64]")
+        """The threads get what they need of this function in a context, a word for each value."""
+        code = self.code
+        threads = self._threads(loop)
+        start = self.value(loop.start)
+        stop = self.value(loop.stop)
+        captured = [*_PARAMETERS, start, *(self.value(var) for var in self._counters)]
+        context = code.let_at_entry("ptr", f"alloca [{len(captured)} x i64]")
         for number, value in enumerate(captured):
             code.do(f"store {value}, {accesses.advance(code, context, 'i64', number)}")
-        task, share = self._outlined(loop, captured)
+        outlined = self._outline(loop)
         count = code.binary("sub", stop, start)
-        code.call("void", "tunewright_parallel", task, context, count, constant(threads, I64))
-        self.high_water = max(self.high_water, self._top + threads * share)
-        for store in loops.stores(loop):
-            self.forget(store.buffer)
+        with self._scratch.taking(threads * outlined.share_bytes):
+            code.call(
+                "void", "tunewright_parallel", outlined.function, context, count, i64(threads)
+            )
+        self.cache.forget(*loops.written_buffers(loop))
 
-    def _outlined(self, loop: For, captured: Sequence[Value]) -> tuple[Value, int]:
-        """The loop as a function of a range of its iterations, and the scratch bytes per thread."""
+    def _outline(self, loop: For) -> _Outlined:
         code = Function(self.code.module)
-        inner = _CpuEmitter(code, self._program, self._processor, Value("ptr", "%own"), 0)
-        inner._placed = dict(self._placed)
-        names = [base.name for base in _BASES] + [f"%outer{n}" for n in range(len(captured) - 3)]
-        for number, (name, value) in enumerate(zip(names, captured)):
-            slot = code.let_first("ptr", f"getelementptr i64, ptr %context, i64 {number}")
-            code.entry.append(f"  {name} = load {value.type}, {slot}")
-        header = len(code.entry)
-        first, *counters = (Value("i64", name) for name in names[3:])
-        for var, value in zip(self._counters, counters):
-            inner.bind(var, value)
-        start, stop = (code.binary("add", first, Value("i64", end)) for end in ("%start", "%stop"))
-        inner.count(loop, start, stop, surely_runs=False)
-        # Prefetchers stop at a page's end.
-        share = -(-inner.high_water // _PAGE_BYTES) * _PAGE_BYTES
-        code.entry[header:header] = [
-            f"  %skipped = mul i64 %thread, {share}",
-            f"  %offset = add i64 %skipped, {self._top}",
-            f"  %own = getelementptr i8, {_BASES[2]}, i64 %offset",
-        ]
-        task = Value("ptr", f"@task{len(code.module.parts)}")
-        code.finish(
-            f"internal void {task.name}(ptr %context, i64 %start, i64 %stop, i64 %thread) #0"
+        share = _ScratchStack(_OWN_SHARE)
+        inner = _CpuEmitter(
+            code, self._program, self._processor, share, dict(self._scratch_offsets)
         )
-        return task, share
+
+        first_iteration = Value("i64", "%outer0")
+        counters = [Value("i64", f"%outer{n + 1}") for n in range(len(self._counters))]
+        _load_context(code, [*_PARAMETERS, first_iteration, *counters])
+        for var, counter in zip(self._counters, counters):
+            inner.bind(var, counter)
+        after_context = len(code.entry)
+
+        start = code.binary("add", first_iteration, _START)
+        stop = code.binary("add", first_iteration, _STOP)
+        inner.loop_between(loop, start, stop, surely_runs=False)
+
+        # Only now is a share's size known. It is whole pages, at whose ends prefetchers stop.
+        share_bytes = -(-share.peak // _PAGE_BYTES) * _PAGE_BYTES
+        code.entry[after_context:after_context] = [
+            f"  %skipped = mul {_THREAD}, {share_bytes}",
+            f"  %offset = add i64 %skipped, {self._scratch.top}",
+            f"  {_OWN_SHARE.name} = getelementptr i8, {_SCRATCH}, i64 %offset",
+        ]
+        function = Value("ptr", f"@task{len(code.module.parts)}")
+        code.finish(f"internal void {function.name}({_CONTEXT}, {_START}, {_STOP}, {_THREAD}) #0")
+        return _Outlined(function, share_bytes)
+
+
+def _load_context(code: Function, registers: Sequence[Value]) -> None:
+    for number, register in enumerate(registers):
+        slot = code.let_at_entry("ptr", f"getelementptr i64, {_CONTEXT}, i64 {number}")
+        code.entry.append(f"  {register.name} = load {register.type}, {slot}")

@@ -9,7 +9,8 @@ import llvmlite.binding as llvm
 
 _CPU_INFO = Path("/proc/cpuinfo")
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
-_USUAL_CACHES = (2**15, 2**19, 2**23)
+_USUAL_CACHES = {1: 2**15, 2: 2**19, 3: 2**23}  # by level
+_UNLIMITED = ("max", "-1")  # as versions 2 and 1 of control groups say it
 
 
 @cache
@@ -31,12 +32,12 @@ def model() -> str:
 @cache
 def caches() -> tuple[int, int, int]:
     """The bytes of data that each level holds."""
-    sizes = dict(enumerate(_USUAL_CACHES, 1))
-    for size in _CACHES.glob("index*/size"):
-        if size.with_name("type").read_text().strip() != "Instruction":
-            sizes[int(size.with_name("level").read_text())] = (
-                int(size.read_text().strip("K\n")) * 1024
-            )
+    sizes = dict(_USUAL_CACHES)
+    for size_file in _CACHES.glob("index*/size"):
+        if size_file.with_name("type").read_text().strip() != "Instruction":
+            level = int(size_file.with_name("level").read_text())
+            kibibytes = int(size_file.read_text().strip("K\n"))
+            sizes[level] = kibibytes * 1024
     return sizes[1], sizes[2], sizes[3]
 
 
@@ -48,7 +49,7 @@ def threads() -> int:
 def memory_bytes() -> int:
     limits = _limits("memory", "memory.max") + _limits("memory", "memory.limit_in_bytes")
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *(int(limit) for limit, *_ in limits if limit != "max")])
+    return min([physical, *(int(limit) for limit, *_ in limits if limit not in _UNLIMITED)])
 
 
 @cache
@@ -58,22 +59,30 @@ def _quota() -> float:
 
 def cpu_quota(root: Path) -> float:
     """How many CPUs' worth of time the process's control groups allow it."""
-    version1 = zip(
-        _limits("cpu", "cpu.cfs_quota_us", root), _limits("cpu", "cpu.cfs_period_us", root)
-    )
-    pairs = _limits("cpu", "cpu.max", root) + [quota + period for quota, period in version1]
-    return min((int(q) / int(p) for q, p in pairs if q not in ("max", "-1")), default=math.inf)
+    pairs = _limits("cpu", "cpu.max", root)
+    # Version 1 has a file for each of the two numbers.
+    quotas = _limits("cpu", "cpu.cfs_quota_us", root)
+    periods = _limits("cpu", "cpu.cfs_period_us", root)
+    pairs += [[*quota, *period] for quota, period in zip(quotas, periods)]
+    shares = [int(quota) / int(period) for quota, period in pairs if quota not in _UNLIMITED]
+    return min(shares, default=math.inf)
 
 
 def _limits(controller: str, name: str, root: Path = Path("/")) -> list[list[str]]:
     """The words of a control file, in each group that holds this process."""
-    found = []
     memberships = root / "proc/self/cgroup"
-    for line in memberships.read_text().splitlines() if memberships.exists() else ():
+    if not memberships.exists():
+        return []
+    found = []
+    for line in memberships.read_text().splitlines():
         _, controllers, group = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            mount = root / "sys/fs/cgroup" / (controllers and controller)
-            inner = Path(group.lstrip("/"))
-            files = (mount / folder / name for folder in (inner, *inner.parents))
-            found += [file.read_text().split() for file in files if file.exists()]
+        if not controllers:  # version 2, which has one tree for all of them
+            mount = root / "sys/fs/cgroup"
+        elif controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / controller
+        else:
+            continue
+        innermost = Path(group.lstrip("/"))
+        files = (mount / folder / name for folder in (innermost, *innermost.parents))
+        found += [file.read_text().split() for file in files if file.exists()]
     return found

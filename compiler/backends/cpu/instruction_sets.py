@@ -24,6 +24,10 @@ class InstructionSet:
     def has_fma(self) -> bool:
         return not self.features.isdisjoint({"fma", "neon"})
 
+    @property
+    def llvm_features(self) -> str:
+        return ",".join(f"+{feature}" for feature in sorted(self.features))
+
 
 _SSE4 = frozenset({"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"})
 _AVX2 = _SSE4 | {"avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt"}
@@ -46,9 +50,10 @@ INSTRUCTION_SETS = {  # the best first
 
 
 def missing_features(isa: InstructionSet) -> frozenset[str]:
-    return (
-        isa.features - host.features() if isa.architecture == platform.machine() else isa.features
-    )
+    """Those that this machine lacks."""
+    if isa.architecture != platform.machine():
+        return isa.features
+    return isa.features - host.features()
 
 
 @cache

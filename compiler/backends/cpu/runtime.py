@@ -7,21 +7,32 @@ import time
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tunewright.compiler.backends.cpu import host
-from tunewright.compiler.backends.target import Binary, Entry, Executable, Packed, Timer, taken
+from tunewright.compiler.backends.target import (
+    POISON,
+    Binary,
+    Entry,
+    Executable,
+    Packed,
+    Timer,
+    taken,
+)
 from tunewright.compiler.ir.dtypes import Array
 from tunewright.compiler.llvm.machine import Library, Machine, llvm_lock, machine_for
 from tunewright.compiler.lowering.memory import ALIGNMENT
 from tunewright.compiler.runtime.signature import Parameter, Signature
 
+# What a thread does between two looks while it spins.
 _RELAX = {"x86_64": "llvm.x86.sse2.pause()", "aarch64": "llvm.aarch64.isb(i32 15)"}
 _SERVICES = ["parallel", "limit_threads", "scratch", "after_fork", "entry"]
 _METH_FASTCALL = 0x80
-_NEW_FROM_DESCR, _SET_BASE_OBJECT = 94, 282  # slots of NumPy's C API
+# Slots of NumPy's C API.
+_NEW_FROM_DESCR = 94
+_SET_BASE_OBJECT = 282
 # An object's header ends with its type. Free-threaded Python has 16 bytes more before that.
 _TYPE_OFFSET = object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p)
 # In a plan, these stand in place of the address of an input that the kernel holds.
@@ -46,7 +57,8 @@ def support_ir(architecture: str, *parts: str) -> str:
 
 def aligned_bytes(count: int) -> Array:
     memory = np.empty(count + ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % ALIGNMENT :][:count]
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + count]
 
 
 def aligned_zeros(count: int) -> Array:
@@ -87,37 +99,71 @@ class _MethodDef(ctypes.Structure):
     )
 
 
+# A plan, as entry.ll lays it out: a head, then Python's words, then each argument. All are words.
+class _PlanHead(NamedTuple):
+    function: int
+    prepared: int
+    scratch_bytes: int
+    inputs_passed: int
+    inputs: int
+    outputs: int
+
+
+class _PythonWords(NamedTuple):
+    array_type: int
+    uint8_dtype: int
+    new_from_descr: int
+    set_base_object: int
+    none: int
+    not_implemented: int
+    type_offset: int
+
+
+class _PlanArgument(NamedTuple):
+    dtype: int
+    rank: int
+    shape: int
+    nbytes: int
+    held: int
+
+
+def _python_words() -> _PythonWords:
+    open_capsule = ctypes.PYFUNCTYPE(
+        ctypes.POINTER(ctypes.c_int64), ctypes.py_object, ctypes.c_char_p
+    )(("PyCapsule_GetPointer", ctypes.pythonapi))
+    numpy_api = open_capsule(np._core.multiarray._ARRAY_API, None)  # type: ignore[attr-defined]
+    return _PythonWords(
+        array_type=id(np.ndarray),
+        uint8_dtype=id(np.dtype(np.uint8)),
+        new_from_descr=numpy_api[_NEW_FROM_DESCR],
+        set_base_object=numpy_api[_SET_BASE_OBJECT],
+        none=id(None),
+        not_implemented=id(NotImplemented),
+        type_offset=_TYPE_OFFSET,
+    )
+
+
 class _Runtime:
+    """The thread pool, the scratch memory and the entry, which all kernels share."""
+
     def __init__(self) -> None:
         architecture = platform.machine()
-        machine = cpu_machine(architecture)
-        code = machine.object_code(support_ir(architecture, "entry"))
-        self._library = library = Library(code, (f"tunewright_{name}" for name in _SERVICES))
-        self.imports = {"tunewright_parallel": library.address("tunewright_parallel")}
-        self.limit_threads = ctypes.CFUNCTYPE(None, ctypes.c_int64)(
-            library.address("tunewright_limit_threads")
-        )
-        self.scratch = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int64)(
-            library.address("tunewright_scratch")
-        )
-        os.register_at_fork(
-            after_in_child=ctypes.CFUNCTYPE(None)(library.address("tunewright_after_fork"))
-        )
-        self._method = _MethodDef(b"kernel", library.address("tunewright_entry"), _METH_FASTCALL)
-        objects = [ctypes.py_object] * 2
-        self._new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, *objects)(
-            ("PyCFunction_NewEx", ctypes.pythonapi)
-        )
-        open_capsule = ctypes.PYFUNCTYPE(
-            ctypes.POINTER(ctypes.c_int64), ctypes.py_object, ctypes.c_char_p
-        )(("PyCapsule_GetPointer", ctypes.pythonapi))
-        api = open_capsule(np._core.multiarray._ARRAY_API, None)  # type: ignore[attr-defined]
-        self.python_words = [
-            id(np.ndarray), id(np.dtype(np.uint8)), api[_NEW_FROM_DESCR], api[_SET_BASE_OBJECT],
-            id(None), id(NotImplemented), _TYPE_OFFSET,
-        ]  # fmt: skip
+        code = cpu_machine(architecture).object_code(support_ir(architecture, "entry"))
+        self._library = Library(code, (f"tunewright_{name}" for name in _SERVICES))
+        service = {name: self._library.address(f"tunewright_{name}") for name in _SERVICES}
         # Workers may still be spinning in this code while the interpreter shuts down.
-        library.keep_for_good()
+        self._library.keep_for_good()
+
+        self.imports = {"tunewright_parallel": service["parallel"]}
+        self.limit_threads = ctypes.CFUNCTYPE(None, ctypes.c_int64)(service["limit_threads"])
+        self.scratch = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int64)(service["scratch"])
+        os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(service["after_fork"]))
+
+        self.python_words = _python_words()
+        self._method = _MethodDef(b"kernel", service["entry"], _METH_FASTCALL)
+        self._new_function = ctypes.PYFUNCTYPE(
+            ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object
+        )(("PyCFunction_NewEx", ctypes.pythonapi))
 
     def function(self, plan: bytes, kept: object) -> Entry:
         """`kept` holds what the plan points at. It becomes the function's `__module__`."""
@@ -175,7 +221,7 @@ class CpuExecutable(Executable):
     def poison_scratch(self) -> None:
         size = self._binary.scratch_bytes
         if memory := self._runtime.scratch(size):
-            ctypes.memset(memory, 0xFF, size)
+            ctypes.memset(memory, POISON, size)
 
     def timer(self, entry: Entry, inputs: Sequence[Array], outputs: Sequence[Array]) -> Timer:
         return host_timer(entry, inputs, outputs)
@@ -189,12 +235,26 @@ class CpuExecutable(Executable):
         scratch_bytes: int,
         kept: object = None,
     ) -> Entry:
-        """The plan is laid out as entry.ll says."""
-        words = [self._library.address(name), prepared.ctypes.data, scratch_bytes]
-        words += [held.count(_PASSED), len(held), len(outputs), *self._runtime.python_words]
+        """`held` has a word for each input: its address, _PASSED or _UNUSED."""
+        head = _PlanHead(
+            function=self._library.address(name),
+            prepared=prepared.ctypes.data,
+            scratch_bytes=scratch_bytes,
+            inputs_passed=held.count(_PASSED),
+            inputs=len(held),
+            outputs=len(outputs),
+        )
+        words = [*head, *self._runtime.python_words]
         parameters = (*self._signature.inputs, *outputs)
         shapes = [np.array(parameter.shape, np.int64) for parameter in parameters]
-        for parameter, shape, data in zip(parameters, shapes, [*held, *[_PASSED] * len(outputs)]):
-            words += [id(parameter.dtype), shape.size, shape.ctypes.data, parameter.nbytes, data]
+        addresses = [*held, *(_PASSED for _ in outputs)]
+        for parameter, shape, address in zip(parameters, shapes, addresses):
+            words += _PlanArgument(
+                dtype=id(parameter.dtype),
+                rank=shape.size,
+                shape=shape.ctypes.data,
+                nbytes=parameter.nbytes,
+                held=address,
+            )
         plan = np.array(words, np.uint64).tobytes()
-        return self._runtime.function(plan, (self._library, shapes, prepared, kept))
+        return self._runtime.function(plan, kept=(self._library, shapes, prepared, kept))

@@ -58,11 +58,16 @@ class CpuTarget(Target):
 
     @property
     def device(self) -> Device:
-        isa = self.isa
         return Device(
-            "cpu", self.model, isa.name, self.threads, self.winograd,
-            self.caches, isa.vector_bytes, isa.registers,
-        )  # fmt: skip
+            kind="cpu",
+            model=self.model,
+            isa=self.isa.name,
+            threads=self.threads,
+            winograd=self.winograd,
+            caches=self.caches,
+            vector_bytes=self.isa.vector_bytes,
+            registers=self.isa.registers,
+        )
 
     @property
     def core(self) -> str:
@@ -81,7 +86,8 @@ class CpuTarget(Target):
 
     @property
     def private_cache_bytes(self) -> int:
-        return self.caches[1] * self.threads
+        _, second_level, _ = self.caches
+        return second_level * self.threads
 
     @property
     def _processor(self) -> Processor:
@@ -91,16 +97,20 @@ class CpuTarget(Target):
         return self.isa.vector_bytes // dtype.itemsize
 
     def llvm_ir(self, schedule: Schedule) -> str:
-        return emit_program(lower(schedule, self.isa.has_fma), self._processor)[0]
+        return emit_program(lower(schedule, self.isa.has_fma), self._processor).text
 
     def assembly(self, schedule: Schedule) -> str:
         return self.machine.assembly(self.llvm_ir(schedule))
 
     def compile(self, schedule: Schedule) -> Binary:
         program = lower(schedule, self.isa.has_fma)
-        text, scratch_bytes = emit_program(program, self._processor)
-        read = tuple(buffer in program.read_by_run for buffer in schedule.graph.inputs)
-        return Binary(self.machine.object_code(text), scratch_bytes, program.prepared.size, read)
+        emitted = emit_program(program, self._processor)
+        return Binary(
+            code=self.machine.object_code(emitted.text),
+            scratch_bytes=emitted.scratch_bytes,
+            prepared_bytes=program.prepared.size,
+            read_by_run=tuple(buffer in program.read_by_run for buffer in schedule.graph.inputs),
+        )
 
     def export(self, schedule: Schedule, name: str, title: str) -> dict[str, bytes]:
         return export_files(schedule, self._processor, self.device, name, title)

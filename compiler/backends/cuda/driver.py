@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 from tunewright.compiler.backends.target import Launch
@@ -14,32 +15,35 @@ from tunewright.compiler.ir.dtypes import Array
 _INSTEAD = "To check kernels without a GPU, use the target cuda-sim."
 
 
+def _import_pycuda() -> ModuleType:
+    try:
+        importlib.import_module("pycuda")
+    except ImportError:
+        raise InputError(
+            f"the cuda target needs pycuda: install tunewright's `cuda` extra. {_INSTEAD}"
+        ) from None
+    try:
+        return importlib.import_module("pycuda.driver")
+    except ImportError as error:
+        raise InputError(f"there is no NVIDIA driver ({error}): install one. {_INSTEAD}") from None
+
+
 class Driver:
     """The first visible device, through the primary context that PyTorch and CuPy use too."""
 
     def __init__(self) -> None:
+        self._cuda = _import_pycuda()
         try:
-            importlib.import_module("pycuda")
-        except ImportError:
-            raise InputError(
-                f"the cuda target needs pycuda: install tunewright's `cuda` extra. {_INSTEAD}"
-            ) from None
-        try:
-            self._cuda = cuda = importlib.import_module("pycuda.driver")
-        except ImportError as error:
-            raise InputError(
-                f"there is no NVIDIA driver ({error}): install one. {_INSTEAD}"
-            ) from None
-        try:
-            cuda.init()
-            device = cuda.Device(0)
-        except cuda.Error as error:
+            self._cuda.init()
+            device = self._cuda.Device(0)
+        except self._cuda.Error as error:
             raise InputError(
                 f"there is no usable CUDA device ({error}): "
                 f"see nvidia-smi and CUDA_VISIBLE_DEVICES. {_INSTEAD}"
             ) from None
+        major, minor = device.compute_capability()
         self.name: str = device.name()
-        self.architecture = "sm_{}{}".format(*device.compute_capability())
+        self.architecture = f"sm_{major}{minor}"
         self.bus_id: str = device.pci_bus_id()
         self._context = device.retain_primary_context()
         self._process = os.getpid()
@@ -83,17 +87,19 @@ class Driver:
             self._cuda.memset_d8(memory, byte, size)
 
     def launcher(
-        self, ptx: bytes, launches: Sequence[Launch], parameters: int
+        self, ptx: bytes, launches: Sequence[Launch], pointer_count: int
     ) -> Callable[[Launch, Sequence[int]], None]:
-        module = self._cuda.module_from_buffer(ptx) if launches else None
-        functions = {
-            launch.name: module.get_function(launch.name).prepare("P" * parameters)
-            for launch in launches
-            if module
-        }
-        return lambda launch, addresses: functions[launch.name].prepared_call(
-            launch.grid, launch.block, *addresses
-        )
+        """A function that starts one of the launches, on that many addresses."""
+        functions = {}
+        if launches:
+            module = self._cuda.module_from_buffer(ptx)
+            for name in (launch.name for launch in launches):
+                functions[name] = module.get_function(name).prepare("P" * pointer_count)
+
+        def start(launch: Launch, addresses: Sequence[int]) -> None:
+            functions[launch.name].prepared_call(launch.grid, launch.block, *addresses)
+
+        return start
 
     def synchronize(self) -> None:
         self._cuda.Context.synchronize()
@@ -105,7 +111,8 @@ class Driver:
         work()
         end.record()
         end.synchronize()
-        return float(end.time_since(start)) / 1000
+        milliseconds = float(end.time_since(start))
+        return milliseconds / 1000
 
 
 driver = cache(Driver)

@@ -4,24 +4,16 @@ import json
 
 from tunewright.compiler.backends.device import Device
 from tunewright.compiler.backends.target import Binary
-from tunewright.compiler.runtime.signature import Signature
+from tunewright.compiler.runtime.signature import Parameter, Signature
 
 
 def export_files(
     binary: Binary, signature: Signature, device: Device, name: str, title: str
 ) -> dict[str, bytes]:
     """The files, by their names."""
-    parameters: list[dict[str, object]] = [
-        {
-            "name": parameter.name,
-            "role": "const" if parameter.const else role,
-            "dtype": parameter.dtype_name,
-            "shape": parameter.shape,
-        }
-        for role, side in zip(("input", "output"), signature)
-        for parameter in side
-    ]
-    parameters += [
+    parameters = [
+        *(_described(parameter, "input") for parameter in signature.inputs),
+        *(_described(parameter, "output") for parameter in signature.outputs),
         {"name": "prepared", "bytes": binary.prepared_bytes},
         {"name": "scratch", "bytes": binary.scratch_bytes},
     ]
@@ -35,4 +27,13 @@ def export_files(
     return {
         f"{name}.ptx": binary.code,
         f"{name}.json": json.dumps(description, indent=2).encode() + b"\n",
+    }
+
+
+def _described(parameter: Parameter, role: str) -> dict[str, object]:
+    return {
+        "name": parameter.name,
+        "role": "const" if parameter.const else role,
+        "dtype": parameter.dtype_name,
+        "shape": parameter.shape,
     }

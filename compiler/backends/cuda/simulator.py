@@ -2,7 +2,8 @@
 
 import ctypes
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -18,21 +19,40 @@ from tunewright.compiler.backends.cpu.runtime import (
     host_timer,
 )
 from tunewright.compiler.backends.cuda.emitter import VECTOR_BYTES, KernelEmitter
-from tunewright.compiler.backends.target import Binary, Entry, Executable, Launch, Packed, Timer
+from tunewright.compiler.backends.target import (
+    POISON,
+    Binary,
+    Entry,
+    Executable,
+    Launch,
+    Packed,
+    Timer,
+)
 from tunewright.compiler.ir import loops
 from tunewright.compiler.ir.dtypes import Array
+from tunewright.compiler.ir.expr import Buffer
 from tunewright.compiler.ir.loops import LoopKind
 from tunewright.compiler.llvm import accesses
 from tunewright.compiler.llvm.machine import Library
-from tunewright.compiler.llvm.text import Module, Value
+from tunewright.compiler.llvm.text import Module, Value, i32
 from tunewright.compiler.lowering import Program
 from tunewright.compiler.lowering.memory import ALIGNMENT
-from tunewright.compiler.runtime.signature import Signature, are_ready
+from tunewright.compiler.runtime.signature import Signature, merged
 
 # The fields of simulator.ll's %thread, in 32-bit words.
 _INDICES = (*loops.THREADS, *loops.BLOCKS)
-_STOP, _OFFER, _THREAD_WORDS = 6, 7, 10
+_STOP = 6
+_OFFER = 7
+_THREAD_WORDS = 10
 _THREAD = Value("ptr", "%thread")
+
+# Each place where a thread stops has a number: above 0 at a barrier, and below it at a shuffle.
+_AT_AN_END = 0
+_ENDING = """\
+  unreachable
+suspended:
+  call void @llvm.coro.end(ptr %coroutine, i1 false, token none)
+  ret ptr %coroutine"""
 
 
 class SimulationError(RuntimeError):
@@ -40,6 +60,8 @@ class SimulationError(RuntimeError):
 
 
 class CoroutineEmitter(KernelEmitter):
+    """A thread is a coroutine, which simulator.ll resumes in turn with the others."""
+
     def __init__(self, module: Module, program: Program, name: str) -> None:
         super().__init__(module, program, name)
         self._stops = 0
@@ -53,11 +75,11 @@ class CoroutineEmitter(KernelEmitter):
             "%coroutine = call ptr @llvm.coro.begin(token %id, ptr %memory)",
         ):
             self.code.do(line)
-        self._suspend(0)
+        self._suspend(_AT_AN_END)
 
     def parameter(self, number: int) -> Value:
-        slot = self.code.let_first("ptr", f"getelementptr ptr, ptr %arguments, i64 {number}")
-        return self.code.let_first("ptr", f"load ptr, {slot}")
+        slot = self.code.let_at_entry("ptr", f"getelementptr ptr, ptr %arguments, i64 {number}")
+        return self.code.let_at_entry("ptr", f"load ptr, {slot}")
 
     def shared_memory(self) -> Value:
         return Value("ptr", "%shared")
@@ -70,77 +92,79 @@ class CoroutineEmitter(KernelEmitter):
         self._suspend(self._stops)
 
     def exchange(self, word: Value, distance: int) -> Value:
-        code, (width, height, _) = self.code, self.block
-        x, y, z = map(self.hardware_index, loops.THREADS)
-        row = code.binary("add", y, code.binary("mul", z, Value("i32", str(height))))
-        number = code.binary("add", x, code.binary("mul", row, Value("i32", str(width))))
-        apart = code.binary("sub", code.binary("xor", number, Value("i32", str(distance))), number)
+        code = self.code
+        number = self._number_in_block()
+        apart = code.binary("sub", code.binary("xor", number, i32(distance)), number)
         partner = accesses.advance(code, _THREAD, f"[{_THREAD_WORDS} x i32]", apart)
         code.do(f"store {word}, {accesses.advance(code, _THREAD, 'i32', _OFFER)}")
         self._stops += 2
-        self._suspend(-self._stops)
+        all_have_offered = -self._stops
+        all_have_taken = all_have_offered + 1
+        self._suspend(all_have_offered)
         taken = self._word(_OFFER, partner)
-        self._suspend(1 - self._stops)  # until all have taken theirs
+        self._suspend(all_have_taken)
         return taken
 
-    def define(self, launch: Launch) -> None:
-        self._suspend(0)
-        features = ",".join(f"+{feature}" for feature in sorted(best_instruction_set().features))
+    def define(self, launch: Launch, written: set[Buffer]) -> None:
+        self._suspend(_AT_AN_END)
         self.code.finish(
-            f"ptr @{self.name}(ptr %thread, ptr %arguments, "
-            f'ptr %shared) nounwind presplitcoroutine "target-features"="{features}"',
-            "  unreachable\nsuspended:\n  call void @llvm.coro.end(ptr %coroutine, i1 false, "
-            "token none)\n  ret ptr %coroutine",
+            f"ptr @{self.name}(ptr %thread, ptr %arguments, ptr %shared) nounwind "
+            f'presplitcoroutine "target-features"="{best_instruction_set().llvm_features}"',
+            _ENDING,
         )
+
+    def _number_in_block(self) -> Value:
+        code = self.code
+        width, height, _ = self.block
+        x, y, z = map(self.hardware_index, loops.THREADS)
+        row = code.binary("add", y, code.binary("mul", z, i32(height)))
+        return code.binary("add", x, code.binary("mul", row, i32(width)))
 
     def _word(self, field: int, thread: Value = _THREAD) -> Value:
-        return self.code.let(
-            "i32", f"load i32, {accesses.advance(self.code, thread, 'i32', field)}"
-        )
+        pointer = accesses.advance(self.code, thread, "i32", field)
+        return self.code.let("i32", f"load i32, {pointer}")
 
     def _suspend(self, stop: int) -> None:
-        code, resumed = self.code, self.code.fresh("resumed")
+        code = self.code
+        resumed = code.fresh("resumed")
         code.do(f"store i32 {stop}, {accesses.advance(code, _THREAD, 'i32', _STOP)}")
         state = code.let("i8", "call i8 @llvm.coro.suspend(token none, i1 false)")
         code.do(f"switch {state}, label %suspended [i8 0, label %{resumed}]")
-        code.start(resumed)
+        code.start_block(resumed)
 
 
 @cache
-def _scheduler() -> Any:
+def _scheduler() -> Callable[[int, int, int, int, int, bool], int]:
+    """simulator.ll's `simulate`."""
     text = files(__package__).joinpath("simulator.ll").read_text()
     library = Library(cpu_machine(platform.machine()).object_code(text), ["simulate"])
-    prototype = ctypes.CFUNCTYPE(
-        ctypes.c_int32, *[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64
-    )
     library.keep_for_good()
+    pointer = ctypes.c_void_p
+    word = ctypes.c_int64
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int32, pointer, pointer, pointer, pointer, word, word)
     return prototype(library.address("simulate"))
 
 
 class SimulatedExecutable(Executable):
-    """Each call runs the threads forwards and then backwards, and the results must agree."""
-
     def __init__(self, binary: Binary, signature: Signature) -> None:
         self._binary = binary
         self._signature = signature
-        launches = (*binary.prepare_launches, *binary.run_launches)
-        self._library = Library(binary.code, (launch.name for launch in launches))
+        self._library = Library(binary.code, (launch.name for launch in binary.launches))
 
     def entry(self) -> Entry:
-        launches = (*self._binary.prepare_launches, *self._binary.run_launches)
-        return self._entry(launches, {}, None)
+        return _Call(self, self._signature, self._binary.launches, held={}, prepared=None)
 
     def pack(self, constants: Sequence[Any]) -> Packed:
-        inputs, outputs = self._signature
         copies = dict(zip(self._signature.const_positions, map(aligned_copy, constants)))
         prepared = aligned_zeros(self._binary.prepared_bytes)
         absent = aligned_bytes(0)
-        arrays = [copies.get(position, absent) for position in range(len(inputs) + len(outputs))]
-        self._run(self._binary.prepare_launches, arrays, prepared, backwards=False)
+        arrays = [copies.get(number, absent) for number in range(len(self._signature.parameters))]
+        self.run(self._binary.prepare_launches, arrays, prepared, backwards=False)
         return Packed(prepared, copies)
 
     def bound_entry(self, packed: Packed) -> Entry:
-        return self._entry(self._binary.run_launches, packed.copies, packed.prepared)
+        launches = self._binary.run_launches
+        return _Call(self, self._signature, launches, packed.copies, packed.prepared)
 
     def upload(self, packed: Packed) -> Packed:
         return packed.converted(aligned_copy)
@@ -151,49 +175,63 @@ class SimulatedExecutable(Executable):
     def timer(self, entry: Entry, inputs: Sequence[Array], outputs: Sequence[Array]) -> Timer:
         return host_timer(entry, inputs, outputs)
 
-    def _entry(
-        self, launches: Sequence[Launch], held: Mapping[int, Array], prepared: Array | None
-    ) -> Entry:
-        inputs, outputs = self._signature
-        wanted = [parameter for n, parameter in enumerate(inputs) if n not in held]
-
-        def call(given: tuple[Any, ...], out: tuple[Any, ...] | None) -> Any:
-            if not are_ready(wanted, given, outputs, out):
-                return NotImplemented
-            results = out or tuple(np.empty(p.shape, p.dtype) for p in outputs)
-            rest = map(_aligned, given)
-            arrays = [held[n] if n in held else next(rest) for n in range(len(inputs))]
-            forwards = [_aligned(result) for result in results]
-            backwards = [aligned_copy(result) for result in results]
-            for written in (forwards, backwards):
-                packed = (
-                    aligned_bytes(self._binary.prepared_bytes) if prepared is None else prepared
-                )
-                self._run(launches, [*arrays, *written], packed, written is backwards)
-            if any(a.tobytes() != b.tobytes() for a, b in zip(forwards, backwards)):
-                raise SimulationError("the result depends on the order in which threads run")
-            for result, values in zip(results, forwards):
-                result[...] = values
-            return results if len(results) > 1 else results[0]
-
-        return call
-
-    def _run(
-        self, launches: Sequence[Launch], arrays: Sequence[Array], prepared: Array, backwards: bool
+    def run(
+        self,
+        launches: Sequence[Launch],
+        arrays: Sequence[Array],
+        prepared: Array | None,
+        *,
+        backwards: bool,
     ) -> None:
+        """Without prepared memory, the launches must be those that fill it too."""
+        if prepared is None:
+            prepared = aligned_bytes(self._binary.prepared_bytes)
         scratch = aligned_bytes(self._binary.scratch_bytes)
-        scratch.fill(0xFF)
-        pointers = np.array(
-            [array.ctypes.data for array in (*arrays, prepared, scratch)], np.uint64
-        )
+        scratch.fill(POISON)
+        addresses = [array.ctypes.data for array in (*arrays, prepared, scratch)]
+        arguments = np.array(addresses, np.uint64)
         for launch in launches:
             extents = np.array([*launch.block, *launch.grid], np.uint32)
             shared = aligned_bytes(launch.shared_bytes)
-            addresses = (array.ctypes.data for array in (pointers, extents, shared))
-            if _scheduler()(self._library.address(launch.name), *addresses, shared.size, backwards):
+            diverged = _scheduler()(
+                self._library.address(launch.name),
+                arguments.ctypes.data,
+                extents.ctypes.data,
+                shared.ctypes.data,
+                shared.size,
+                backwards,
+            )
+            if diverged:
                 raise SimulationError(
                     "threads of one block stopped at different barriers or shuffles"
                 )
+
+
+@dataclass(frozen=True, eq=False)
+class _Call:
+    """It runs the threads forwards and then backwards, and the results must agree."""
+
+    executable: SimulatedExecutable
+    signature: Signature
+    launches: Sequence[Launch]
+    held: Mapping[int, Array]  # the inputs that the caller does not give, by position
+    prepared: Array | None
+
+    def __call__(self, given: tuple[Array, ...], out: tuple[Array, ...] | None) -> object:
+        passed = self.signature.without_inputs(self.held)
+        if not passed.takes_as_they_are(given, out):
+            return NotImplemented
+        results = out or tuple(np.empty(output.shape, output.dtype) for output in passed.outputs)
+        inputs = merged(self.held, [_aligned(array) for array in given])
+        forwards = [_aligned(result) for result in results]
+        backwards = [aligned_copy(result) for result in results]
+        self.executable.run(self.launches, [*inputs, *forwards], self.prepared, backwards=False)
+        self.executable.run(self.launches, [*inputs, *backwards], self.prepared, backwards=True)
+        if any(first.tobytes() != second.tobytes() for first, second in zip(forwards, backwards)):
+            raise SimulationError("the result depends on the order in which threads run")
+        for result, values in zip(results, forwards):
+            result[...] = values
+        return results if len(results) > 1 else results[0]
 
 
 def _aligned(array: Array) -> Array:

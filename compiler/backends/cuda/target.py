@@ -1,6 +1,7 @@
 """A GPU of some architecture, and its simulator."""
 
 import platform
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -60,12 +61,13 @@ class CudaTarget(Target):
                 return cls(architecture)
             raise
         usable = [name for name in ARCHITECTURES if _level(name) <= _level(card.architecture)]
-        if not (architecture or usable):
+        if architecture:
+            return cls(architecture, card.name) if architecture in usable else cls(architecture)
+        if not usable:
             raise InputError(
                 f"{card.name} is {card.architecture}, and the oldest that works is sm_70"
             )
-        chosen = architecture or usable[-1]
-        return cls(chosen, card.name) if chosen in usable else cls(chosen)
+        return cls(usable[-1], card.name)
 
     @property
     def device(self) -> Device:
@@ -80,21 +82,21 @@ class CudaTarget(Target):
         return 0
 
     def llvm_ir(self, schedule: Schedule) -> str:
-        return emit_program(lower(schedule, for_gpu=True), PtxEmitter)[0]
+        return emit_program(lower(schedule, for_gpu=True), PtxEmitter).text
 
     def assembly(self, schedule: Schedule) -> str:
         return self._ptx(self.llvm_ir(schedule))
 
     def compile(self, schedule: Schedule) -> Binary:
-        text, binary = self._emit(schedule, PtxEmitter)
-        return binary._replace(code=self._ptx(text).encode())
+        return _compile(schedule, PtxEmitter, lambda text: self._ptx(text).encode())
 
     def export(self, schedule: Schedule, name: str, title: str) -> dict[str, bytes]:
         signature = Signature.of(schedule.graph)
         return export_files(self.compile(schedule), signature, self.device, name, title)
 
     def check_runnable(self) -> None:
-        if _level((card := driver()).architecture) < _level(self.architecture):
+        card = driver()
+        if _level(card.architecture) < _level(self.architecture):
             raise InputError(
                 f"{card.name} is {card.architecture}, and cannot run {self.architecture} code"
             )
@@ -102,12 +104,6 @@ class CudaTarget(Target):
     def load(self, binary: Binary, signature: Signature) -> Executable:
         self.check_runnable()
         return CudaExecutable(binary, signature)
-
-    def _emit(self, schedule: Schedule, emitter: type[KernelEmitter]) -> tuple[str, Binary]:
-        program = lower(schedule, for_gpu=True)
-        text, prepare, run = emit_program(program, emitter)
-        read = tuple(buffer in program.read_by_run for buffer in schedule.graph.inputs)
-        return text, Binary(b"", program.scratch.size, program.prepared.size, read, prepare, run)
 
     def _ptx(self, text: str) -> str:
         version = f"+ptx{ARCHITECTURES[self.architecture]}"
@@ -124,17 +120,13 @@ class SimulatedTarget(CudaTarget):
 
     @property
     def device(self) -> Device:
-        return Device(
-            "cuda-sim",
-            f"{self.model} on {best_instruction_set().name}",
-            self.architecture,
-            MAX_THREADS,
-        )
+        model = f"{self.model} on {best_instruction_set().name}"
+        return Device("cuda-sim", model, self.architecture, MAX_THREADS)
 
     def compile(self, schedule: Schedule) -> Binary:
-        text, binary = self._emit(schedule, CoroutineEmitter)
-        return binary._replace(
-            code=cpu_machine(platform.machine()).object_code(text, has_coroutines=True)
+        machine = cpu_machine(platform.machine())
+        return _compile(
+            schedule, CoroutineEmitter, lambda text: machine.object_code(text, has_coroutines=True)
         )
 
     def export(self, schedule: Schedule, name: str, title: str) -> dict[str, bytes]:
@@ -145,6 +137,21 @@ class SimulatedTarget(CudaTarget):
 
     def load(self, binary: Binary, signature: Signature) -> Executable:
         return SimulatedExecutable(binary, signature)
+
+
+def _compile(
+    schedule: Schedule, emitter: type[KernelEmitter], assemble: Callable[[str], bytes]
+) -> Binary:
+    program = lower(schedule, for_gpu=True)
+    emitted = emit_program(program, emitter)
+    return Binary(
+        code=assemble(emitted.text),
+        scratch_bytes=program.scratch.size,
+        prepared_bytes=program.prepared.size,
+        read_by_run=tuple(buffer in program.read_by_run for buffer in schedule.graph.inputs),
+        prepare_launches=emitted.prepare_launches,
+        run_launches=emitted.run_launches,
+    )
 
 
 def _level(architecture: str) -> int:
