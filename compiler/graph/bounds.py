@@ -1,76 +1,138 @@
 """The proof that a formula reads only inside its tensors."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from tunewright.compiler.caching import memoized
 from tunewright.compiler.errors import InputError
 from tunewright.compiler.graph.definitions import Formula
 from tunewright.compiler.graph.interpreter import index_values
 from tunewright.compiler.ir import affine, build
 from tunewright.compiler.ir.dtypes import I64
-from tunewright.compiler.ir.expr import FALSE, Expr, Op, Range, derive_range
+from tunewright.compiler.ir.expr import FALSE, Expr, Op, Range, derive_range, walk
 from tunewright.compiler.ir.printing import format_access, format_expr
 from tunewright.compiler.ir.recursion import recursive
 
 Facts = frozenset[Expr]  # conditions that are known to hold
 
 _MOST_POINTS_TRIED = 2**22
+_UNREACHABLE: Range = (0, -1)
+
+
+class _StrayRead(NamedTuple):
+    load: Expr
+    axis: int
+    reached: int  # a value of that axis's index that is outside
 
 
 @recursive
 def check_reads(formula: Formula) -> None:
-    if not formula.buffer.size:
+    if not formula.buffer.size or formula.body.is_safe:
         return
-    for load, facts in _doubtful_loads(formula.body, frozenset(), set()):
-        for axis, (index, extent) in enumerate(zip(load.args, load.buffer.shape)):
-            low, high = _Ranges(facts).of(index)
-            if low <= high and (low < 0 or high >= extent):
-                low, high = _range_by_trial(index, facts) or (low, high)
-            if low <= high and (low < 0 or high >= extent):
-                raise InputError(
-                    f"{formula.name} can read outside {load.buffer.name}: in "
-                    f"{format_access(load.buffer, load.args)}, the index {format_expr(index)} can "
-                    f"be {low if low < 0 else high}, and axis {axis} has extent {extent}. "
-                    "Guard the read with tw.where, or clip the index."
-                )
+    if stray := _stray_read(formula.body, frozenset(), proven=set()):
+        load, axis, reached = stray
+        raise InputError(
+            f"{formula.name} can read outside {load.buffer.name}: in "
+            f"{format_access(load.buffer, load.args)}, the index {format_expr(load.args[axis])} "
+            f"can be {reached}, and axis {axis} has extent {load.buffer.shape[axis]}. "
+            "Guard the read with tw.where, or clip the index."
+        )
 
 
-def _doubtful_loads(
-    expr: Expr, facts: Facts, seen: set[tuple[Expr, Facts]]
-) -> Iterator[tuple[Expr, Facts]]:
-    if (expr, facts) in seen or expr.is_safe or FALSE in facts:
-        return
-    seen.add((expr, facts))
-    if expr.op is Op.LOAD and not expr.buffer.holds(expr.args):
-        yield expr, facts
+def _stray_read(expr: Expr, facts: Facts, proven: set[tuple[Expr, Facts]]) -> _StrayRead | None:
+    """Paths can be too many to follow, so they are told apart only where a joint proof fails."""
+    if (expr, facts) in proven:
+        return None
+    if any(_stray_index(load, known) for load, known in _loads_on_joined_paths(expr, facts)):
+        if expr.op is Op.LOAD and (stray := _stray_index(expr, facts)):
+            return stray
+        for arg, arg_facts in _unsafe_arguments(expr, facts):
+            if stray := _stray_read(arg, arg_facts, proven):
+                return stray
+    proven.add((expr, facts))
+    return None
+
+
+def _loads_on_joined_paths(root: Expr, facts: Facts) -> Iterator[tuple[Expr, Facts]]:
+    """The unsafe loads. Paths that meet at a selection go on with only the facts that all have."""
+    paths: defaultdict[Expr, set[Facts]] = defaultdict(set, {root: {facts}})
+    below = walk(root, into=lambda expr: not expr.is_safe)
+    for expr in sorted(below, key=lambda expr: -expr.depth):  # each after all its parents
+        arriving = paths[expr]
+        if expr.op is Op.SELECT and arriving:
+            arriving = {frozenset.intersection(*arriving)}
+        for known in arriving:
+            if expr.op is Op.LOAD:
+                yield expr, known
+            for arg, arg_facts in _unsafe_arguments(expr, known):
+                paths[arg].add(arg_facts)
+
+
+def _unsafe_arguments(expr: Expr, facts: Facts) -> Iterator[tuple[Expr, Facts]]:
+    """Those that can be reached, each with what is known where it is worked out."""
     for position, arg in enumerate(expr.args):
-        learned = _implied(expr.args[0], position == 1) if expr.op is Op.SELECT and position else []
-        yield from _doubtful_loads(arg, facts.union(learned), seen)
+        if arg.is_safe:
+            continue
+        is_branch = expr.op is Op.SELECT and position > 0
+        learned = _implied(expr.args[0], holds=position == 1) if is_branch else []
+        if FALSE not in learned:
+            yield arg, facts.union(learned)
 
 
-def _implied(condition: Expr, holds: bool) -> list[Expr]:
+def _implied(condition: Expr, *, holds: bool) -> list[Expr]:
     """Simple conditions that follow from knowing whether this one holds."""
     if condition.op is (Op.AND if holds else Op.OR):
-        return [fact for part in condition.args for fact in _implied(part, holds)]
-    if (opposite := build.negate(condition)) in condition.args:
-        return _implied(opposite, not holds)
+        return [fact for part in condition.args for fact in _implied(part, holds=holds)]
+    opposite = build.negate(condition)
+    if opposite in condition.args:  # it is itself a negation
+        return _implied(opposite, holds=not holds)
     if condition.op in (Op.LT, Op.LE, Op.EQ, Op.NE) and condition.args[0].dtype.kind != "f":
-        a, b = condition.args
+        left, right = condition.args
         if condition.op is (Op.EQ if holds else Op.NE):
-            return [build.apply(Op.LE, a, b), build.apply(Op.LE, b, a)]
+            return [build.apply(Op.LE, left, right), build.apply(Op.LE, right, left)]
         if not holds and condition.op in (Op.LT, Op.LE):
-            return [build.apply(Op.LE if condition.op is Op.LT else Op.LT, b, a)]
+            return [build.apply(Op.LE if condition.op is Op.LT else Op.LT, right, left)]
     return [condition if holds else opposite]
+
+
+@memoized(maxsize=256)
+def _stray_index(load: Expr, facts: Facts) -> _StrayRead | None:
+    if load.buffer.holds(load.args):
+        return None
+    ranges = _Ranges(facts)
+    for axis, (index, extent) in enumerate(zip(load.args, load.buffer.shape)):
+        reach = ranges.of(index)
+        if _leaves(reach, extent):
+            reach = _range_by_trial(index, facts) or reach
+        if _leaves(reach, extent):
+            low, high = reach
+            return _StrayRead(load, axis, low if low < 0 else high)
+    return None
+
+
+def _leaves(reach: Range, extent: int) -> bool:
+    low, high = reach
+    return low <= high and (low < 0 or high >= extent)
+
+
+class _Inequality(NamedTuple):
+    """`lesser + gap <= greater`"""
+
+    lesser: Expr
+    greater: Expr
+    gap: int
 
 
 class _Ranges:
     """Interval arithmetic, narrowed by inequalities. An empty range means unreachable code."""
 
     def __init__(self, facts: Facts) -> None:
-        self._orders = [
-            (fact.args[0], fact.args[1], int(fact.op is Op.LT))
+        self._inequalities = [
+            _Inequality(fact.args[0], fact.args[1], gap=1 if fact.op is Op.LT else 0)
             for fact in facts
             if fact.op in (Op.LT, Op.LE) and fact.args[0].dtype.kind != "f"
         ]
@@ -81,13 +143,13 @@ class _Ranges:
             return expr.range
         if expr not in self._known:
             low, high = derive_range(expr, [self.of(arg) for arg in expr.args])
-            for lesser, greater, gap in self._orders:
+            for lesser, greater, gap in self._inequalities:
+                most = greater.range[1] - gap
                 if expr is lesser:
-                    high = min(high, greater.range[1] - gap)
+                    high = min(high, most)
                 elif expr is greater:
                     low = max(low, lesser.range[0] + gap)
                 else:
-                    most = greater.range[1] - gap
                     low, high = _narrowed((low, high), expr, lesser, most)
             self._known[expr] = low, high
         return self._known[expr]
@@ -98,8 +160,9 @@ def _narrowed(known: Range, expr: Expr, limited: Expr, most: int) -> Range:
     if not all(side.dtype == I64 and affine.is_bounded(side) for side in (expr, limited)):
         return known
     low, high = known
-    ours, theirs = (affine.terms_of(side)[0] for side in (expr, limited))
-    ratios = {ours[atom] // theirs[atom] for atom in ours.keys() & theirs.keys()}
+    terms, _ = affine.terms_of(expr)
+    limited_terms, _ = affine.terms_of(limited)
+    ratios = {terms[atom] // limited_terms[atom] for atom in terms.keys() & limited_terms.keys()}
     for multiple in (ratios | {1, -1}) - {0}:
         rest = affine.linear([(expr, 1), (limited, -multiple)])
         if not affine.is_bounded(rest):
@@ -113,9 +176,10 @@ def _narrowed(known: Range, expr: Expr, limited: Expr, most: int) -> Range:
 
 def _range_by_trial(index: Expr, facts: Facts) -> Range | None:
     """The exact range, where intervals lose too much and the points are few enough to try."""
-    related = [f for f in facts if not f.buffers and f.variables & index.variables]
+    related = [fact for fact in facts if not fact.buffers and fact.variables & index.variables]
     variables = list(index.variables.union(*(fact.variables for fact in related)))
     if index.buffers or math.prod(var.extent for var in variables) > _MOST_POINTS_TRIED:
         return None
-    values, reached = np.broadcast_arrays(*index_values(variables, index, build.all_of(related)))
-    return (int(values[reached].min()), int(values[reached].max())) if reached.any() else (0, -1)
+    values, is_reached = np.broadcast_arrays(*index_values(variables, index, build.all_of(related)))
+    reached = values[is_reached]
+    return (int(reached.min()), int(reached.max())) if reached.size else _UNREACHABLE

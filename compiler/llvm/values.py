@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Set
 from contextlib import ExitStack, contextmanager
 
-from tunewright.compiler.ir import affine, build
+from tunewright.compiler.ir import affine, build, laziness
 from tunewright.compiler.ir.dtypes import I32, I64, INTEGER_RANGES, DType
 from tunewright.compiler.ir.expr import LAZY, RARE, Buffer, Expr, Op, Var, lane
 from tunewright.compiler.ir.lanes import lane_pattern
@@ -199,6 +199,8 @@ class ValueEmitter:
         condition, then, otherwise = expr.args
         # Under a condition with lanes, lowering has masked the reads.
         guards_reads = expr.mode is LAZY and condition.lanes == 1 and not expr.is_safe
+        if guards_reads and laziness.is_copied_too_often(expr):
+            return self.value(laziness.made_eager(expr), expr.lanes)
         if guards_reads or expr.mode is RARE:
             return self._select_by_branching(expr)
         test = self.value(condition)
