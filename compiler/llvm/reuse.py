@@ -41,8 +41,10 @@ class ValueCache:
 
     def add(self, key: Key, expr: Expr, emit: Callable[[], Value]) -> Value:
         """Run `emit` in the outermost loop that the expression allows, and remember its value."""
+        if expr.op is Op.CONST:  # which takes no instruction
+            return self.remember(key, expr, emit())
         depth = self.depth(expr)
-        if depth == len(self._loops) or expr.op is Op.CONST:
+        if depth == len(self._loops):
             return self.remember(key, expr, emit())
         left = self._loops[depth]
         if key not in left.known_before:
