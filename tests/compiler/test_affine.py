@@ -7,8 +7,9 @@ import numpy as np
 from hypothesis import given, settings, strategies as st
 
 from tunewright.compiler.graph.interpreter import index_values
-from tunewright.compiler.ir import affine
-from tunewright.compiler.ir.expr import Var, const
+from tunewright.compiler.ir import affine, build
+from tunewright.compiler.ir.expr import Var, const, lane
+from tunewright.compiler.ir.lanes import fixed_lanes
 from tunewright.compiler.language.tensor import Scalar, as_expr, where
 from tunewright.ops import maximum, minimum
 
@@ -37,31 +38,53 @@ ON_NUMBERS = SHARED | {
     "==": lambda a, b: int(a == b),
 }
 ON_SCALARS = SHARED | {
-    "min": minimum, "max": maximum, "<": lambda a, b: where(a < b, a, 7),
+    "min": minimum,
+    "max": maximum,
+    "<": lambda a, b: where(a < b, a, 7),
     "==": lambda a, b: where(a == b, 1, 0),
-}  # fmt: skip
+}
 
 
 def fold(tree, leaf, operations):
-    if isinstance(tree, tuple):
-        return operations[tree[0]](*(fold(branch, leaf, operations) for branch in tree[1:]))
-    return leaf(tree)
+    if not isinstance(tree, tuple):
+        return leaf(tree)
+    symbol, left, right = tree
+    return operations[symbol](fold(left, leaf, operations), fold(right, leaf, operations))
+
+
+def value_at(tree, point):
+    indices = dict(zip("ijk", point))
+    return fold(tree, lambda leaf: indices.get(leaf, leaf), ON_NUMBERS)
 
 
 @settings(max_examples=600)
 @given(TREES)
 def test_simplifying_keeps_every_value(tree):
-    variables = dict(zip("ijk", map(Var, "ijk", EXTENTS)))
-    expr = as_expr(fold(tree, lambda x: Scalar(variables.get(x) or const(x)), ON_SCALARS))
-    points = [dict(zip("ijk", point)) for point in itertools.product(*map(range, EXTENTS))]
-    expected = [fold(tree, lambda x, at=at: at.get(x, x), ON_NUMBERS) for at in points]
+    variables = {name: Var(name, extent) for name, extent in zip("ijk", EXTENTS)}
+    expr = as_expr(fold(tree, lambda leaf: Scalar(variables.get(leaf) or const(leaf)), ON_SCALARS))
+    expected = [value_at(tree, point) for point in np.ndindex(EXTENTS)]
     (values,) = index_values(list(variables.values()), expr)
     assert np.broadcast_to(values, EXTENTS).ravel().tolist() == expected
     assert expr.range[0] <= min(expected) <= max(expected) <= expr.range[1]
 
 
 def test_divisions_fall_away():
-    outer, inner, offset = Var("outer", 10), Var("inner", 16), Var("offset", 105)
+    outer = Var("outer", 10)
+    inner = Var("inner", 16)
+    offset = Var("offset", 105)
     index = affine.linear([(outer, 16), (inner, 1)])
     assert (affine.floordiv(index, 16), affine.mod(index, 16)) == (outer, inner)
     assert affine.flatten(affine.unflatten(offset, (3, 5, 7)), (3, 5, 7)) is offset
+
+
+def test_a_condition_on_a_vector_holds_in_each_lane_and_is_scalar_where_they_agree():
+    tile = Var("tile", 5)
+    for sign, limit in itertools.product((1, -1), range(-18, 19)):
+        indices = sign * np.arange(20).reshape(5, 4)
+        expected = indices < limit
+        condition = affine.below(affine.linear([(tile, 4 * sign), (lane(4), sign)]), limit)
+        for number, lanes in enumerate(expected):
+            found = fixed_lanes(build.substitute(condition, {tile: const(number)}))
+            assert np.broadcast_to(found, 4).tolist() == lanes.tolist()
+        do_lanes_agree = (expected == expected[:, :1]).all()
+        assert (condition.lanes == 1) == do_lanes_agree

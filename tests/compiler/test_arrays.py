@@ -52,8 +52,8 @@ def test_a_mask_is_refused_by_jit_and_would_hide_an_output(kernel):
 
 
 def test_a_mask_that_hides_nothing_is_harmless(kernel):
-    out = np.ma.masked_array(np.zeros((2, 3)), False)
-    kernel(np.ma.masked_array(VALUES, False), ONES.tolist(), out=out)
+    out = np.ma.masked_array(np.zeros((2, 3)), mask=False)
+    kernel(np.ma.masked_array(VALUES, mask=False), ONES.tolist(), out=out)
     assert out.tolist() == (VALUES + 1).tolist()
 
 

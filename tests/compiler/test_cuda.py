@@ -19,6 +19,8 @@ from tunewright.compiler.backends.registry import as_target
 from tunewright.compiler.ir import loops
 from tunewright.tuner.logs.files import read_log
 
+SOFTMAX = "nn.softmax(f32[8192,1024])"
+PRODUCT = "nn.dense(f32[4096,4096], f32[4096,4096])"
 FAMILIES = [
     "multiply(tanh(f32[4096,4096]), sigmoid(f32[4096,4096]))",
     "add(power(sin(f64[999]), f64[999]), floor_mod(f16[999], i64[999]))",
@@ -27,8 +29,8 @@ FAMILIES = [
     "sum(f32[4096,4096], axis=0)",
     "sum(f32[16777216])",
     "argmax(f64[256,32000], axis=1)",
-    "nn.softmax(f32[8192,1024])",
-    "nn.dense(f32[4096,4096], f32[4096,4096])",
+    SOFTMAX,
+    PRODUCT,
     "nn.batch_matmul(f16[12,127,64], f16[12,509,64])",
     "nn.relu(nn.conv2d_nchw(f32[32,64,56,56], const(f32[64,64,3,3]), padding=1))",
     "nn.depthwise_conv2d_nchw(f32[32,144,56,56], f32[144,1,3,3], padding=1)",
@@ -53,19 +55,24 @@ def tiled_product():
     return task.schedule({"threads_rows": 32, "threads_columns": 32, "block_depth": 16}, "cuda-sim")
 
 
-def test_a_sum_across_threads_that_straddle_warps(golden):
+def test_a_sum_across_threads_that_straddle_warps():
     x = np.arange(416, dtype="f").reshape(16, 26)
-    assert tw.build(rows_on_threads(), "cuda-sim")(x).tolist() == [676 * k + 325 for k in range(16)]
+    assert tw.build(rows_on_threads(), "cuda-sim")(x).tolist() == x.sum(1).tolist()
+
+
+def test_the_loops_of_a_tiled_product(golden):
     golden("cuda.txt", tw.loop_nest(tiled_product()))
 
 
 @pytest.mark.parametrize("removed", [0, 1])
 def test_a_kernel_with_a_barrier_removed_fails(removed, monkeypatch):
-    x, w = random_array((64, 48)), random_array((64, 48), seed=1)
+    x = random_array((64, 48))
+    w = random_array((64, 48), seed=1)
     kernel = tw.build(tiled_product(), "cuda-sim")
     assert kernel.binary.run_launches[0].block == (32, 32, 1)
     assert_same(kernel(x, w), x @ w.T, tolerance=1e-6)
-    seen, whole = [], lowering.map_to_threads
+    seen = []
+    whole = lowering.map_to_threads
 
     def without(statement):
         if isinstance(statement, loops.Barrier):
@@ -90,23 +97,18 @@ def test_a_barrier_that_only_some_threads_reach_fails(monkeypatch):
         kernel(random_array((17, 48)), random_array((64, 48)))
 
 
-def test_blocks_of_1024_threads_and_more_rows_than_grid_y_holds():
+def test_more_rows_than_grid_y_holds():
     x = random_array((70_000, 4))
-    check(
-        "cuda-sim",
-        x.max(1),
-        tw.ops.max,
-        x,
-        1,
-        samples=0,
-        fixed={"threads_over": "terms", "block_rows": 1},
-    )
+    a_block_for_each_row = {"threads_over": "terms", "block_rows": 1}
+    check("cuda-sim", x.max(1), tw.ops.max, x, 1, samples=0, fixed=a_block_for_each_row)
+
+
+def test_blocks_of_1024_threads():
     x = random_array((3, 9001))
-    check(
-        "cuda-sim", x.argmax(1), tw.ops.argmax, x, 1, samples=0, fixed={"threads": 1024, "parts": 1}
-    )
-    check("cuda-sim", -x, tw.ops.negative, x, samples=0, fixed={"threads": 1024})
-    check("cuda-sim", np.sort(x), tw.ops.sort, x, samples=0, fixed={"threads": 1024})
+    widest = {"threads": 1024}
+    check("cuda-sim", x.argmax(1), tw.ops.argmax, x, 1, samples=0, fixed=widest | {"parts": 1})
+    check("cuda-sim", -x, tw.ops.negative, x, samples=0, fixed=widest)
+    check("cuda-sim", np.sort(x), tw.ops.sort, x, samples=0, fixed=widest)
 
 
 def test_an_empty_tensor_launches_nothing():
@@ -136,15 +138,13 @@ def test_what_a_gpu_cannot_do_is_refused(step, device, message):
 
 @pytest.mark.parametrize("workload", FAMILIES)
 def test_every_config_keeps_to_the_devices_limits(workload):
-    task, target, generator = (
-        tw.Task.parse(workload),
-        as_target("cuda:sm_80"),
-        np.random.default_rng(0),
-    )
+    """The emitter raises on a launch that does not."""
+    task = tw.Task.parse(workload)
+    target = as_target("cuda:sm_80")
+    generator = np.random.default_rng(0)
     for _ in range(3):
-        assert "ptx_kernel" in target.llvm_ir(
-            task.schedule(task.space(target).sample(generator), target)
-        )
+        config = task.space(target).sample(generator)
+        assert "ptx_kernel" in target.llvm_ir(task.schedule(config, target))
 
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
@@ -166,11 +166,10 @@ def test_the_ptx_has_what_makes_a_gpu_fast_and_rounds_as_written():
     def ptx(workload):
         return as_target("cuda:sm_90").assembly(tw.Task.parse(workload).schedule({}, "cuda:sm_90"))
 
-    assert all(
-        word in ptx(FAMILIES[8])
-        for word in (".target sm_90", "ld.shared.v", "ld.global.nc.v", "bar.sync", "fma.rn.f32")
-    )
-    assert "shfl.sync.bfly" in ptx(FAMILIES[7])
+    product = ptx(PRODUCT)
+    for word in (".target sm_90", "ld.shared.v", "ld.global.nc.v", "bar.sync", "fma.rn.f32"):
+        assert word in product
+    assert "shfl.sync.bfly" in ptx(SOFTMAX)
     separate = ptx("divide(add(multiply(f32[64], f32[64]), f32[64]), f32[64])")
     assert all(word in separate for word in ("mul.rn.f32", "add.rn.f32", "div.rn.f32"))
     assert ".ftz" not in separate
@@ -178,20 +177,11 @@ def test_the_ptx_has_what_makes_a_gpu_fast_and_rounds_as_written():
 
 def test_the_simulators_records_never_serve_a_card(log, tmp_path):
     shown = tunewright("tune", DENSE, "--target", "cuda-sim", "--trials", 8, "--log", log).stdout
-    assert ("in the simulator" in shown, "GFLOP/s" in shown) == (True, False)
+    assert "in the simulator" in shown
+    assert "GFLOP/s" not in shown
     assert {(record.target.kind, record.status) for record in read_log(log)} == {("cuda-sim", "ok")}
-    exported = tunewright(
-        "export",
-        DENSE,
-        "--target",
-        "cuda:sm_80",
-        "--log",
-        log,
-        "--out",
-        tmp_path,
-        "--name",
-        "dense",
-    )
+    options = ["--target", "cuda:sm_80", "--log", log, "--out", tmp_path, "--name", "dense"]
+    exported = tunewright("export", DENSE, *options)
     assert "(default)" in exported.stdout
     (launch,) = json.loads((tmp_path / "tw_dense.json").read_text())["run"]
     assert f".entry {launch['name']}(" in (tmp_path / "tw_dense.ptx").read_text()

@@ -4,7 +4,7 @@ import ctypes
 import os
 import pickle
 import sys
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -30,7 +30,8 @@ class Card:
     Error = RuntimeError
 
     def __init__(self):
-        self.events, self.contexts = [], []
+        self.events = []
+        self.contexts = []
         self.Context = SimpleNamespace(pop=self.contexts.pop, synchronize=lambda: self.note("wait"))
 
     def note(self, event):
@@ -76,8 +77,11 @@ class Card:
 
     def launch(self, grid, block, a, b, out, prepared, scratch):
         self.note("launch")
-        a, b, out = (np.frombuffer((ctypes.c_float * 8).from_address(x), "f") for x in (a, b, out))
-        out[:] = a - b
+        floats_at(out)[:] = floats_at(a) - floats_at(b)
+
+
+def floats_at(address):
+    return np.frombuffer((ctypes.c_float * 8).from_address(address), "f")
 
 
 class DeviceArray:
@@ -92,7 +96,8 @@ class DeviceArray:
 @pytest.fixture
 def card(monkeypatch):
     monkeypatch.setitem(sys.modules, "pycuda", SimpleNamespace())
-    monkeypatch.setitem(sys.modules, "pycuda.driver", stand_in := Card())
+    stand_in = Card()
+    monkeypatch.setitem(sys.modules, "pycuda.driver", stand_in)
     driver.cache_clear()
     yield stand_in
     driver.cache_clear()
@@ -105,10 +110,12 @@ def arrays():
 
 
 def test_numpy_arrays_are_copied_and_bound_ones_only_once(card, arrays):
-    (a, b, _), kernel = arrays, tw.build(SUBTRACT, "cuda")
+    a, b, _ = arrays
+    kernel = tw.build(SUBTRACT, "cuda")
     assert (kernel.target.device.model, kernel.target.device.isa) == ("Card", "sm_86")
     assert kernel(a, b).tolist() == (a - b).tolist()
-    bound, expected = kernel.bind(b), (a - b).tolist()
+    bound = kernel.bind(b)
+    expected = (a - b).tolist()
     b[:] = 0
     card.events.clear()
     assert bound(a).tolist() == expected
@@ -119,7 +126,8 @@ def test_numpy_arrays_are_copied_and_bound_ones_only_once(card, arrays):
 def test_device_arrays_stay_where_they_are_and_in_order(card, arrays, stream, events):
     a, b, out = (DeviceArray(array, stream) for array in arrays)
     assert tw.build(SUBTRACT, "cuda")(a, b, out=out) is out
-    assert (out.array.tolist(), card.events) == ((a.array - b.array).tolist(), events)
+    assert out.array.tolist() == (a.array - b.array).tolist()
+    assert card.events == events
 
 
 def test_a_strided_device_array_gives_the_right_result(card, arrays):
@@ -129,13 +137,49 @@ def test_a_strided_device_array_gives_the_right_result(card, arrays):
 
 
 def test_bad_device_arrays_launch_nothing(card, arrays):
-    (a, b, out), kernel = map(DeviceArray, arrays), tw.build(SUBTRACT, "cuda")
-    for wrong, message in [(a, "overlaps"), (DeviceArray(out.array[::-1]), "contiguous")]:
+    a, b, out = map(DeviceArray, arrays)
+    kernel = tw.build(SUBTRACT, "cuda")
+    frozen = aligned_copy(out.array)
+    frozen.flags.writeable = False
+    unaligned = aligned_bytes(36)[4:].view("f")
+    elsewhere = DeviceArray(out.array)
+    elsewhere.device = SimpleNamespace(id=1)
+    for wrong, message in [
+        (a, "overlaps lhs"),
+        (DeviceArray(out.array[::-1]), "contiguous"),
+        (DeviceArray(frozen), "writable"),
+        (DeviceArray(unaligned), "aligned to 16"),
+        (elsewhere, "is on device 1"),
+    ]:
         with pytest.raises(tw.InputError, match=message):
             kernel(a, b, out=wrong)
     with pytest.raises(tw.InputError, match=r"must be f32\[8\]"):
         kernel(DeviceArray(a.array[:4]), b, out=out)
     assert card.events == []
+
+
+def test_an_output_may_touch_an_input_but_not_overlap_it(card, arrays):
+    memory = aligned_copy(np.arange(16, dtype="f"))
+    a = DeviceArray(memory[:8])
+    b = DeviceArray(arrays[1])
+    kernel = tw.build(SUBTRACT, "cuda")
+    with pytest.raises(tw.InputError, match="overlaps"):
+        kernel(a, b, out=DeviceArray(memory[4:12]))
+    kernel(a, b, out=DeviceArray(memory[8:]))
+    assert memory[8:].tolist() == (a.array - b.array).tolist()
+
+
+def test_a_new_output_is_made_by_the_library_of_the_inputs(card, arrays, monkeypatch):
+    a, b, _ = arrays
+    library = ModuleType("device_library")
+    monkeypatch.setitem(sys.modules, library.__name__, library)
+    monkeypatch.setattr(DeviceArray, "__module__", f"{library.__name__}.core")
+    kernel = tw.build(SUBTRACT, "cuda")
+    with pytest.raises(tw.InputError, match="give the outputs as out="):
+        kernel(a, DeviceArray(b))
+    library.empty = lambda shape, dtype: DeviceArray(aligned_copy(np.zeros(shape, dtype)))
+    assert kernel(a, DeviceArray(b)).array.tolist() == (a - b).tolist()
+    assert card.events == ["upload", "launch"]
 
 
 def test_kernels_and_bound_kernels_can_be_pickled(card, arrays):

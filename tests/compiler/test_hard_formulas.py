@@ -29,19 +29,29 @@ def test_a_reduction_over_one_element_after_another(target, name):
 @pytest.mark.parametrize("dilation", [1, 2, 3, 4])
 def test_long_windows_are_proved_to_stay_inside(stride, dilation):
     options = f"padding=64, dilation={dilation}"
-    for workload in (
-        f"nn.pool_nd(f32[1,1,900000], (65,), stride={stride}, {options})",
-        f"nn.conv2d_nchw(f32[1,1,1,900000], f32[1,1,1,65], stride={stride}, {options})",
-        f"nn.conv_transpose(f32[1,1,900000], f32[1,1,65], {stride}, 8, dilation={dilation})",
-    ):
-        assert tw.Task.parse(workload).graph.outputs[0].size > 10**5
+    window = 64 * dilation + 1
+    slid = (900000 + 2 * 64 - window) // stride + 1
+    spread = (900000 - 1) * stride + window - 2 * 8
+    transposed = f"nn.conv_transpose(f32[1,1,900000], f32[1,1,65], {stride}, 8, {dilation=})"
+    lengths = {
+        f"nn.pool_nd(f32[1,1,900000], (65,), stride={stride}, {options})": slid,
+        f"nn.conv2d_nchw(f32[1,1,1,900000], f32[1,1,1,65], stride={stride}, {options})": slid,
+        transposed: spread,
+    }
+    for workload, length in lengths.items():
+        (output,) = tw.Task.parse(workload).graph.outputs
+        assert output.shape[-1] == length
 
 
 def test_a_long_window_that_does_leave_its_tensor_is_refused():
     def window(x):
         k = tw.reduce_axis(65)
-        at = lambda i: 2 * i + 2 * k - 64  # noqa: E731
-        return tw.compute(80000, lambda i: tw.sum(tw.where(at(i) >= -2, x[at(i)], 0), k))
+
+        def element(i):
+            position = 2 * i + 2 * k - 64
+            return tw.sum(tw.where(position >= -2, x[position], 0), k)
+
+        return tw.compute(80000, element)
 
     with pytest.raises(tw.InputError, match="can be -2,"):
         tw.Task(window, tw.placeholder(160064))
@@ -72,11 +82,12 @@ def test_a_deep_formula_leaves_the_recursion_limit_as_it_was(target):
         inner = tw.compute(x.shape, lambda i, j: steps(x[i, j]))
         return tw.compute(20, lambda i: steps(tw.sum(inner[i, k], k)))
 
-    limit, x = sys.getrecursionlimit(), random_array((20, 3))
+    limit = sys.getrecursionlimit()
+    x = random_array((20, 3))
     task = tw.Task(deep, tw.placeholder(x.shape))
     schedule = Recipe.of(task.schedule({}, target)).schedule()
     assert all("..." in text for text in (tw.loop_nest(schedule), str(task.graph)))
-    assert features(schedule, as_target(target))
+    assert np.isfinite(features(schedule, as_target(target))).all()
     outputs = run(tw.build(schedule, target), [x])
     assert Reference(task.graph, [x]).fault(outputs) == ""
     np.testing.assert_array_equal(outputs[0], 2)
@@ -102,8 +113,10 @@ THREE = reducers.Reducer("three", (lambda _: 999, lambda _: -999, lambda _: 0), 
 )
 def test_every_reducer_keeps_its_meaning_and_all_its_members(how, reducer, member, function):
     values = random_array((12, 5), "int64")
-    x, y = Buffer("x", values.shape, values.dtype), Buffer("y", (12,), values.dtype)
-    i, k = Var("i", 12), Var("k", 5)
+    x = Buffer("x", values.shape, values.dtype)
+    y = Buffer("y", (12,), values.dtype)
+    i = Var("i", 12)
+    k = Var("k", 5)
     element = build.load(x, (i, k))
     terms = (element, k) if reducer is reducers.ARGMIN else (element,) * len(reducer.neutral)
     op = Op.FOLD if how == "fold" else Op.REDUCE

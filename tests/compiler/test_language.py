@@ -17,13 +17,11 @@ def test_a_users_reduction(target):
 
 def test_several_and_nested_reductions_in_one_formula(target):
     def spread(a):
-        j, k = tw.reduce_axis(a.shape[1]), tw.reduce_axis(a.shape[2])
+        j = tw.reduce_axis(a.shape[1])
+        k = tw.reduce_axis(a.shape[2])
         return tw.compute(
-            len_of(a), lambda i: tw.max(tw.sum(a[i, j, k], k), j) - tw.min(a[i, j, k], [j, k])
+            a.shape[0], lambda i: tw.max(tw.sum(a[i, j, k], k), j) - tw.min(a[i, j, k], [j, k])
         )
-
-    def len_of(a):
-        return a.shape[0]
 
     a = random_array((5, 7, 9), "int32")
     check(target, a.sum(2, dtype="i").max(1) - a.min((1, 2)), spread, a)
@@ -52,7 +50,8 @@ def test_inputs_may_be_unused_or_absent(target):
     ],
 )
 def test_a_read_that_can_be_outside_is_refused(index, shown):
-    x, positions = tw.placeholder(8, name="samples"), tw.placeholder(8, "int32", name="positions")
+    x = tw.placeholder(8, name="samples")
+    positions = tw.placeholder(8, "int32", name="positions")
     with pytest.raises(tw.InputError, match=f"outside samples.*{shown}"):
         tw.Task(lambda x, n: tw.compute(8, lambda i: x[index(i, n)]), x, positions)
 

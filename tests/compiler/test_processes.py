@@ -57,17 +57,20 @@ def test_the_graphs_of_dropped_kernels_are_freed():
     for _ in range(200):
         tw.build(tw.Task(tw.ops.negative, tw.placeholder(100, name="dropped")), config={})
     gc.collect()
-    assert sum(type(x) is Buffer and x.name == "dropped" for x in gc.get_objects()) <= 64
+    alive = [thing for thing in gc.get_objects() if type(thing) is Buffer]
+    assert len([buffer for buffer in alive if buffer.name == "dropped"]) <= 64
 
 
 # The other thread stops inside one of its calls into LLVM, and goes on once a fork has begun.
 FORK = """
 import os, signal, sys, threading, time, numpy as np, llvmlite.binding as llvm, tunewright as tw
 build = tw.build
-inside, forking = threading.Event(), threading.Event()
+inside = threading.Event()
+forking = threading.Event()
 
 def stall():
-    frame, callers = sys._getframe(), set()
+    frame = sys._getframe()
+    callers = set()
     while frame := frame.f_back:
         callers.add(frame.f_code.co_qualname)
     if {place!r} in callers and not inside.is_set():
@@ -84,7 +87,8 @@ if not os.fork():
     signal.alarm(30)
     total = lambda: print(build("sum(f32[5])")(np.ones(5, "f")), flush=True)
     total()
-    (thread := threading.Thread(target=total)).start()
+    thread = threading.Thread(target=total)
+    thread.start()
     thread.join()
     os._exit(0)
 os.wait()

@@ -42,19 +42,21 @@ def test_concurrent_callers_share_the_pool():
         (random_array((64, 96), seed=n), random_array((80, 96), seed=n + 9)) for n in range(4)
     ]
     expected = [kernel(*pair) for pair in inputs]
+
+    def is_always_right(pair, answer):
+        return all((kernel(*pair) == answer).all() for _ in range(300))
+
     with ThreadPoolExecutor(4) as pool:
-        assert all(
-            pool.map(
-                lambda n: all((kernel(*inputs[n]) == expected[n]).all() for _ in range(300)),
-                range(4),
-            )
-        )
+        assert all(pool.map(is_always_right, inputs, expected))
 
 
 def test_a_call_releases_the_gil():
     """The other thread can only see the output half written if it runs during the call."""
     kernel = tw.build(tw.Task.parse("sin(f64[3000000])").schedule())
-    x, out, seen, done = np.ones(3000000), np.zeros(3000000), threading.Event(), threading.Event()
+    x = np.ones(3000000)
+    out = np.zeros(3000000)
+    seen = threading.Event()
+    done = threading.Event()
 
     def watch():
         while not done.is_set():
@@ -103,37 +105,31 @@ def test_workers_start_once_and_fall_asleep():
 
 def test_the_pool_follows_affinity():
     pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
-    assert output_of(
-        "before = threads(); kernel(x); print(threads() - before, "
-        "tw.build('exp(f32[1])').target.threads)",
-        pin,
-    ) == ["0", "1"]
+    script = """
+    before = threads()
+    kernel(x)
+    print(threads() - before, tw.build("exp(f32[1])").target.threads)
+    """
+    assert output_of(script, before=pin) == ["0", "1"]
 
 
 @pytest.mark.parametrize(
-    ("files", "quota"),
+    ("membership", "controls", "quota"),
     [
-        ({"0::/a/b": "", "a/cpu.max": "150000 100000", "a/b/cpu.max": "max 100000"}, 1.5),
+        ("0::/a/b", {"a/cpu.max": "150000 100000", "a/b/cpu.max": "max 100000"}, 1.5),
         (
-            {
-                "3:cpu,cpuacct:/gone": "",
-                "cpu/cpu.cfs_quota_us": "400000",
-                "cpu/cpu.cfs_period_us": "100000",
-            },
+            "3:cpu,cpuacct:/gone",
+            {"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"},
             4,
         ),
-        (
-            {"3:cpu:/": "", "cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"},
-            float("inf"),
-        ),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, np.inf),
+        ("3:memory:/", {"cpu/cpu.cfs_quota_us": "1", "cpu/cpu.cfs_period_us": "1"}, np.inf),
     ],
 )
-def test_a_containers_quota(tmp_path, files, quota):
-    membership, *controls = files
-    for path, text in {
-        "proc/self/cgroup": membership,
-        **{f"sys/fs/cgroup/{name}": files[name] for name in controls},
-    }.items():
+def test_a_containers_quota(tmp_path, membership, controls, quota):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in controls.items()}
+    files["proc/self/cgroup"] = membership
+    for path, text in files.items():
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(text + "\n")
     assert host.cpu_quota(tmp_path) == quota
@@ -143,7 +139,8 @@ def test_a_containers_quota(tmp_path, files, quota):
     "name", [name for name, isa in INSTRUCTION_SETS.items() if not missing_features(isa)]
 )
 def test_each_instruction_set_that_this_machine_has(name):
-    x, w = random_array((19, 37)), random_array((45, 37), seed=1)
+    x = random_array((19, 37))
+    w = random_array((45, 37), seed=1)
     check(
         f"cpu:{name}",
         np.tanh(x @ w.T),
@@ -152,7 +149,8 @@ def test_each_instruction_set_that_this_machine_has(name):
         w,
         rounds=True,
     )
-    x, w = x.astype("int8"), w.astype("int8")
+    x = random_array(x.shape, "int8")
+    w = random_array(w.shape, "int8", seed=1)
     check(f"cpu:{name}", x.astype("i") @ w.T, tw.ops.nn.dense, x, w, None, "int32")
 
 
@@ -163,9 +161,8 @@ def test_each_instruction_set_that_this_machine_has(name):
 def test_the_suite_compiles_for_other_machines(name, instruction):
     target = as_target(f"cpu:{name}")
     for _, workload in read_suite(Path(__file__).parents[2] / "benchmarks/suite.txt"):
-        assert target.compile(tw.Task.parse(workload).schedule({}, target)).code.startswith(
-            b"\x7fELF"
-        )
+        schedule = tw.Task.parse(workload).schedule({}, target)
+        assert target.compile(schedule).code.startswith(b"\x7fELF")
     task = tw.Task.parse("nn.dense(i8[64,64], const(i8[64,64]), out_dtype='int32')")
     assert instruction in target.assembly(task.schedule({}, target))
     assert target.machine.object_code(support_ir(target.isa.architecture, "entry"))
@@ -184,7 +181,8 @@ def test_narrowing_with_a_tail_of_three_compiles_for_other_machines(name, source
 
 @pytest.mark.parametrize(("flags", "is_found"), [("fp asimd asimddp", True), ("fp asimd", False)])
 def test_arms_dot_product_is_noticed(flags, is_found, tmp_path, monkeypatch):
-    (info := tmp_path / "cpuinfo").write_text(f"processor\t: 0\nFeatures\t: {flags}\n")
+    info = tmp_path / "cpuinfo"
+    info.write_text(f"processor\t: 0\nFeatures\t: {flags}\n")
     monkeypatch.setattr(host, "_CPU_INFO", info)
     monkeypatch.setattr(host.llvm, "get_host_cpu_features", lambda: {"neon": True})
     assert ("dotprod" in host.features.__wrapped__()) == is_found
