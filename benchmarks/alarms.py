@@ -38,24 +38,25 @@ def report(case, records, runs):
     with Checker() as checker:
         findings = [checker.check(record) for _ in range(runs) for record in records]
     assert {finding.verdict for finding in findings} <= {Verdict.OK, Verdict.SLOWER}
-    alarms = sum(finding.verdict is Verdict.SLOWER for finding in findings)
+    alarms = [finding.verdict for finding in findings].count(Verdict.SLOWER)
     ratios = [finding.slowdown for finding in findings]
     row(case, runs, f"{alarms} of {len(findings)}", f"{min(ratios):.2f} to {max(ratios):.2f}")
 
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "trials.jsonl")
         for workload in WORKLOADS:
-            tw.tune(workload, seconds=5, log=(log := Path(folder, "trials.jsonl")))
+            tw.tune(workload, seconds=5, log=log)
         records = Leaderboards.read([log]).winners()
     header("Case", "Runs", "Kernels called slower", "Time over the allowed-for logged time")
-    report("Unchanged", records, 30)
+    report("Unchanged", records, runs=30)
     for name, program in NEIGHBOURS.items():
         with beside(program):
-            report(f"Unchanged, beside a process busy with {name}", records, 10)
+            report(f"Unchanged, beside a process busy with {name}", records, runs=10)
     # To the checker, a log that was 1.5x faster is the same as a kernel that is now 1.5x slower.
-    planted = [msgspec.structs.replace(r, seconds=r.seconds / 1.5) for r in records]
-    report("1.5x slower", planted, 10)
+    planted = [msgspec.structs.replace(record, seconds=record.seconds / 1.5) for record in records]
+    report("1.5x slower", planted, runs=10)
 
 
 if __name__ == "__main__":

@@ -11,9 +11,9 @@ pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}
 def speed_chart(ratios, path):
     """`ratios` has, by workload, the fastest peer's time over ours."""
     figure, axes = pyplot.subplots(figsize=(9, 0.25 * len(ratios) + 0.8), layout="constrained")
-    short = (w.replace("nn.", "").replace("f32", "").replace("const", "") for w in ratios)
-    labels = [textwrap.shorten(text, 70, placeholder=" …") for text in short]
-    bars = axes.barh(labels, [x - 1 for x in ratios.values()], left=1, color=COLOURS["xgboost"])
+    labels = [_label(workload) for workload in ratios]
+    lengths = [ratio - 1 for ratio in ratios.values()]
+    bars = axes.barh(labels, lengths, left=1, color=COLOURS["xgboost"])
     axes.bar_label(bars, [f"{ratio:.2f}" for ratio in ratios.values()], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlabel="speed over the fastest library's", ylim=(len(ratios), -1))
@@ -34,6 +34,11 @@ def convergence_chart(curves, trials, path):
         axes.yaxis.set_major_formatter("{x:.0%}")
         axes.legend(frameon=False)
     _save(figure, path)
+
+
+def _label(workload):
+    short = workload.replace("nn.", "").replace("f32", "").replace("const", "")
+    return textwrap.shorten(short, 70, placeholder=" …")
 
 
 def _save(figure, path):

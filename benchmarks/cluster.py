@@ -22,6 +22,8 @@ from tunewright.tuner.search.tuning import Options, Tuning, job_for
 
 DENSE = "nn.dense(f32[256,512], const(f32[768,512]))"
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+TRIALS_TIMED = 40
+WARM_UP_TRIALS = 10
 
 
 @contextmanager
@@ -43,13 +45,15 @@ def local_cluster(folder):
         yield address, scheduler
 
 
-def seconds_per_trial(measurer, job, candidate, pending):
-    start, trials = time.perf_counter(), 40
-    for sent in range(1, trials + 1):
+def seconds_per_trial(measurer, job, candidate, most_pending):
+    start = time.perf_counter()
+    for _ in range(TRIALS_TIMED):
         measurer.submit(job, candidate, 1.0)
-        while measurer.pending >= (pending if sent < trials else 1):
+        while measurer.pending >= most_pending:
             list(measurer.collect())
-    return (time.perf_counter() - start) / trials
+    while measurer.pending:
+        list(measurer.collect())
+    return (time.perf_counter() - start) / TRIALS_TIMED
 
 
 def overhead(address, pending):
@@ -63,9 +67,28 @@ def overhead(address, pending):
         job = job_for(task, near)
         return statistics.median(
             seconds_per_trial(far, job, candidate, pending)
-            - seconds_per_trial(near, job, candidate, 1)
+            - seconds_per_trial(near, job, candidate, most_pending=1)
             for _ in range(7)
         )
+
+
+def search_rates(address, scheduler, log):
+    """Trials a second, by the clock that limits them."""
+    clocks = {
+        "one worker measures": time.perf_counter,
+        "the client's CPU time allows": time.process_time,
+        "the scheduler's allows": lambda: scheduler.cpu_times().user + scheduler.cpu_times().system,
+    }
+    readings = []
+
+    def read_clocks(_, record):
+        if record:
+            readings.append({limit: clock() for limit, clock in clocks.items()})
+
+    options = Options(trials=150, log=log, cluster=address)
+    Tuning({tw.Task.parse(DENSE): 1}, options, read_clocks).run()
+    first, *later = readings[WARM_UP_TRIALS:]
+    return {limit: len(later) / (later[-1][limit] - first[limit]) for limit in clocks}
 
 
 def main():
@@ -73,18 +96,8 @@ def main():
     with tempfile.TemporaryDirectory() as name, local_cluster(Path(name)) as (address, scheduler):
         for case, pending in (("with others queued, as in a search", 6), ("alone", 1)):
             row(f"Added to a trial {case}", duration(overhead(address, pending)))
-        marks = []
-
-        def mark(_, record):
-            if record:
-                times = time.perf_counter(), time.process_time(), sum(scheduler.cpu_times()[:2])
-                marks.append(times)
-
-        options = Options(trials=150, log=Path(name, "trials.jsonl"), cluster=address)
-        Tuning({tw.Task.parse(DENSE): 1}, options, mark).run()
-    rates = [(len(marks) - 11) / (last - first) for first, last in zip(marks[10], marks[-1])]
-    limits = ["one worker measures", "the client's CPU time allows", "the scheduler's allows"]
-    for limit, rate in zip(limits, rates):
+        rates = search_rates(address, scheduler, Path(name, "trials.jsonl"))
+    for limit, rate in rates.items():
         row(f"Trials a second that {limit}", f"{rate:.0f}")
 
 

@@ -2,10 +2,10 @@
 
 import argparse
 import itertools
-import math
 import tempfile
 from pathlib import Path
 from statistics import geometric_mean
+from typing import NamedTuple
 
 from charts import convergence_chart
 from racing import retimed
@@ -37,8 +37,16 @@ def leaders(task, strategy, seed, log):
     return [min(trials[:count], key=lambda record: record.steady_time).config for count in counts]
 
 
+class Convergence(NamedTuple):
+    """Speeds are shares of the best one."""
+
+    long_trials: int
+    default: float
+    short: list  # for each seed
+    curves: dict  # by strategy
+
+
 def measure(task, seconds, logs):
-    """Speeds as shares of the best: the default's, the short runs', and the curves by strategy."""
     long = tw.tune(task, seconds=seconds, trials=ENDLESS, seed=len(SEEDS), log=next(logs))
     short = [tw.tune(task, seconds=5, seed=seed, log=next(logs)).config for seed in SEEDS]
     # In a space that random search can mostly cover, the curves say nothing.
@@ -48,16 +56,28 @@ def measure(task, seconds, logs):
     times = retimed(task, winners, rounds=25)
     _, default, *speeds = (min(times) / time for time in times)
     best = winners[times.index(min(times))]
-    configs = [best, *(config for run in itertools.chain(*runs.values()) for config in run)]
-    timed = dict(zip(map(str, configs), retimed(task, configs, rounds=9)))
-    curves = {
-        name: [
-            geometric_mean(timed[str(best)] / timed[str(config)] for config in column)
-            for column in zip(*run)
-        ]
-        for name, run in runs.items()
-    }
-    return long.trials, default, speeds, curves
+    return Convergence(long.trials, default, speeds, curves_of(task, runs, best))
+
+
+def curves_of(task, runs, best):
+    """By strategy, the leaders' speed after each number of trials, as a mean over the seeds."""
+    configs = [best]
+    for seeds in runs.values():
+        configs += itertools.chain(*seeds)
+    times = dict(zip(map(str, configs), retimed(task, configs, rounds=9)))
+
+    def mean_speed(led):
+        return geometric_mean(times[str(best)] / times[str(config)] for config in led)
+
+    return {name: [mean_speed(led) for led in zip(*seeds)] for name, seeds in runs.items()}
+
+
+def print_curves(curves):
+    header("Trials", *TRIALS["random"])
+    for family, name in itertools.product(curves, TRIALS):
+        cells = [f"{speed:.0%}" for speed in curves[family][name]]
+        blanks = [""] * (len(TRIALS["random"]) - len(cells))
+        row(f"{family}, `{name}`", *cells, *blanks)
 
 
 def main():
@@ -66,21 +86,20 @@ def main():
     parser.add_argument("--chart", type=Path, help="draw the curves here")
     options = parser.parse_args()
     header("Family", "Configs", "Trials of the long run", "Default", "After 5 s", "Worst seed")
-    means, curves = [], {}
+    means = []
+    curves = {}
     with tempfile.TemporaryDirectory() as folder:
         logs = (Path(folder, f"{number}.jsonl") for number in itertools.count())
         for family, workload in FAMILIES.items():
             task = tw.Task.parse(workload)
-            trials, default, speeds, curves[family] = measure(task, options.seconds, logs)
-            means.append(geometric_mean(speeds))
-            shares = (f"{share:.0%}" for share in (default, means[-1], min(speeds)))
-            row(family, f"{task.space().size:,}", f"{trials:,}", *shares)
+            found = measure(task, options.seconds, logs)
+            if found.curves:
+                curves[family] = found.curves
+            means.append(geometric_mean(found.short))
+            shares = (f"{share:.0%}" for share in (found.default, means[-1], min(found.short)))
+            row(family, f"{task.space().size:,}", f"{found.long_trials:,}", *shares)
     print(f"\nGeometric mean after 5 s: {geometric_mean(means):.1%}")
-    curves = {family: found for family, found in curves.items() if found}
-    header("Trials", *TRIALS["random"])
-    for family, name in itertools.product(curves, TRIALS):
-        speeds = itertools.zip_longest(curves[family][name], TRIALS["random"], fillvalue=math.nan)
-        row(f"{family}, `{name}`", *(f"{speed:.0%}".replace("nan%", "") for speed, _ in speeds))
+    print_curves(curves)
     if options.chart:
         convergence_chart(curves, TRIALS, options.chart)
 

@@ -23,6 +23,12 @@ def log_softmax(x, axis):
     return shifted
 
 
+def scale_shift(x, scale, shift):
+    scaled = x * scale[:, None, None]
+    scaled += shift[:, None, None]
+    return scaled
+
+
 def topk(data, k, **_):
     indices = np.argpartition(data, -k)[..., -k:]
     order = np.argsort(-np.take_along_axis(data, indices, -1))
@@ -31,18 +37,18 @@ def topk(data, k, **_):
 
 
 def convolution(function):
-    return lambda data, weight, stride, padding, dilation, **_: function(
-        data, weight, None, stride, padding, dilation, data.shape[1] // weight.shape[1]
-    )
+    def convolve(data, weight, stride, padding, dilation, **_):
+        groups = data.shape[1] // weight.shape[1]
+        return function(data, weight, None, stride, padding, dilation, groups)
+
+    return convolve
 
 
 NUMPY = {
     "nn.dense": lambda data, weight, out_dtype, **_: np.matmul(data, weight.T, dtype=out_dtype),
     "nn.batch_matmul": lambda x, y: x @ y.swapaxes(1, 2),
     "nn.relu": lambda x: np.maximum(x, 0, out=x),  # here it always follows another operator
-    "nn.scale_shift_nchw": lambda x, scale, shift: (x * scale[:, None, None]).__iadd__(
-        shift[:, None, None]
-    ),
+    "nn.scale_shift_nchw": scale_shift,
     "multiply": lambda lhs, rhs: np.multiply(lhs, rhs, out=lhs),
     "tanh": lambda x: np.tanh(x),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
@@ -97,19 +103,23 @@ def staged(call, operators, leaves):
         name: leaves[value.buffer] for name, value in arguments.items() if isinstance(value, Tensor)
     }
     function = functools.partial(operators[call.name], **arguments)
-    return (
-        (lambda: function(**{name: step() for name, step in inner.items()})) if inner else function
-    )
+    if not inner:
+        return function
+    return lambda: function(**{name: step() for name, step in inner.items()})
 
 
-def check(workload, ours, theirs, arrays):
-    ours, theirs = (
-        [np.asarray(x) for x in (r if isinstance(r, list | tuple) else [r])] for r in (ours, theirs)
-    )
+def as_arrays(result):
+    outputs = result if isinstance(result, list | tuple) else [result]
+    return [np.asarray(output) for output in outputs]
+
+
+def check(workload, our_result, their_result, arrays):
+    ours = as_arrays(our_result)
+    theirs = as_arrays(their_result)
     if workload.startswith(("argsort", "topk")):  # the peers break ties another way
-        ours[-1], theirs[-1] = (
-            np.take_along_axis(arrays[0], side[-1], -1) for side in (ours, theirs)
-        )
-    for a, b in zip(ours, theirs, strict=True):
-        error = np.linalg.norm((a.astype("d") - b).ravel()) / np.linalg.norm(b.astype("d").ravel())
-        assert error <= (1e-5 if a.dtype.kind == "f" else 0), f"{workload} is off by {error}"
+        for outputs in (ours, theirs):
+            outputs[-1] = np.take_along_axis(arrays[0], outputs[-1], -1)
+    for actual, expected in zip(ours, theirs, strict=True):
+        distance = np.linalg.norm((actual.astype("d") - expected).ravel())
+        error = distance / np.linalg.norm(expected.astype("d").ravel())
+        assert error <= (1e-5 if actual.dtype.kind == "f" else 0), f"{workload} is off by {error}"

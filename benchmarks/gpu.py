@@ -40,19 +40,24 @@ def queued(call):
 
 
 def on_host(result):
-    return [x.cpu() for x in (result if isinstance(result, tuple) else [result])]
+    outputs = result if isinstance(result, tuple) else [result]
+    return [output.cpu() for output in outputs]
 
 
 def compare(workload):
-    task, call = tw.Task.parse(workload), parse(workload)
+    task = tw.Task.parse(workload)
+    call = parse(workload)
     arrays = inputs_of(task)
     tensors = [torch.from_numpy(array).cuda() for array in arrays]
     leaves = {tensor.buffer: x for (_, tensor), x in zip(call.tensors(), tensors)}
-    ours, theirs = bound_call(tw.build(task, "cuda"), tensors), staged(call, TORCH, leaves)
+    ours = bound_call(tw.build(task, "cuda"), tensors)
+    theirs = staged(call, TORCH, leaves)
     check(workload, on_host(ours()), on_host(theirs()), arrays)
+    # Two halves of float32, so that a copy moves as many bytes as the workload does.
     source, copy = torch.empty((2, task.signature.nbytes // 8), device=tensors[0].device)
     sides = {"ours": ours, "theirs": theirs, "copy": lambda: copy.copy_(source)}
-    times = race({name: functools.partial(queued, f) for name, f in sides.items()}, pauses=False)
+    samples = {name: functools.partial(queued, side) for name, side in sides.items()}
+    times = race(samples, pauses=False)
     row(
         f"`{workload}`",
         *(duration(times[name] / CALLS_PER_SAMPLE) for name in ("ours", "theirs")),
@@ -76,7 +81,8 @@ def main():
     torch.backends.cudnn.benchmark = True
     torch.set_grad_enabled(False)
     header("Workload", "tunewright", "PyTorch", "Ratio", "Of a copy's bandwidth")
-    for done, workload in enumerate(workloads := suite(options.suite)):
+    workloads = suite(options.suite)
+    for done, workload in enumerate(workloads):
         seconds = (deadline - time.monotonic()) / (len(workloads) - done) - SECONDS_TO_COMPARE
         tw.tune(workload, seconds=max(seconds, 1), target="cuda", log=options.log)
         with tw.apply_best(options.log):

@@ -10,6 +10,7 @@ import logging
 import os
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -27,7 +28,7 @@ from tunewright.explorer.words import duration
 WORKLOADS = {
     "nn.dense(f32[197,384], const(f32[1536,384]))": topi.nn.dense,
     "nn.conv2d_nchw(f32[1,128,28,28], const(f32[128,128,3,3]), padding=1)": (
-        lambda x, w: topi.nn.conv2d_nchw(x, w, 1, 1, 1)
+        lambda x, w: topi.nn.conv2d_nchw(x, w, 1, 1, 1)  # the stride, padding and dilation
     ),
     "nn.softmax(f32[3152,197])": topi.nn.softmax,
 }
@@ -35,14 +36,15 @@ WORKLOADS = {
 
 def tuned_by_tvm(function, target, seconds, folder):
     """The best schedule, and how many trials it took. The last batch may finish late."""
-    deadline, stops = time.monotonic() + seconds, []
+    deadline = time.monotonic() + seconds
+    is_stopped = threading.Event()
 
     @tvm.ir.utils.derived_object
     class Deadline(ms.measure_callback.PyMeasureCallback):
         def apply(self, *_):
             if time.monotonic() > deadline:
-                stops.append(TimeoutError())
-                raise stops[0]
+                is_stopped.set()
+                raise TimeoutError
 
     database = ms.database.JSONDatabase(work_dir=folder)
     callbacks = [*ms.MeasureCallback.create("default"), Deadline()]
@@ -52,14 +54,15 @@ def tuned_by_tvm(function, target, seconds, folder):
                 function, target, folder, 10**5, database=database, measure_callbacks=callbacks
             )
     except RuntimeError:  # which is how any error comes back through TVM
-        if not stops:
+        if not is_stopped.is_set():
             raise
     return ms.tir_integration.compile_tir(database, function, target), len(database)
 
 
 def compare(workload, define, cpu, seconds, folder):
     task = tw.Task.parse(workload)
-    tw.tune(task, seconds=5, log=(log := Path(folder, "trials.jsonl")))
+    log = Path(folder, "trials.jsonl")
+    tw.tune(task, seconds=5, log=log)
     with tw.apply_best(log):
         kernel = tw.build(task)
     arrays = inputs_of(task)
@@ -77,9 +80,12 @@ def compare(workload, define, cpu, seconds, folder):
     assert np.linalg.norm(tensors[-1].numpy() - expected) < 1e-5 * np.linalg.norm(expected)
 
     # As with `bind`, the weights' repacking is left out. The kernel then takes them packed.
-    packed = tvm.s_tir.transform.RemoveWeightLayoutRewriteBlock(True)(schedule.mod)
+    skips_rewriting_arrays = True
+    packed = tvm.s_tir.transform.RemoveWeightLayoutRewriteBlock(skips_rewriting_arrays)(
+        schedule.mod
+    )
     shapes = [info.shape for info in ms.arg_info.ArgInfo.from_prim_func(packed["main"])]
-    tensors = [tvm.runtime.tensor(np.resize(x.numpy(), s)) for x, s in zip(tensors, shapes)]
+    tensors = [tvm.runtime.tensor(np.resize(x.numpy(), shape)) for x, shape in zip(tensors, shapes)]
     theirs = tvm.compile(packed, target).jit()["main"]
     sides = {"ours": lambda: ours(arrays[0], out=expected), "theirs": lambda: theirs(*tensors)}
     times = race(sides, rounds=15)
@@ -94,7 +100,8 @@ def compare(workload, define, cpu, seconds, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=180, help="of TVM's tuning, at least")
-    seconds, cpu = parser.parse_args().seconds, as_target("cpu")
+    seconds = parser.parse_args().seconds
+    cpu = as_target("cpu")
     os.environ["TVM_NUM_THREADS"] = str(cpu.threads)
     logging.disable(logging.INFO)
     header("Workload", "tunewright, 5 s", "MetaSchedule", "Its trials", "Ratio")

@@ -23,7 +23,8 @@ def resnet(folder):
     import timm
 
     image = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)
-    if not (path := folder / "resnet18.onnx").exists():
+    path = folder / "resnet18.onnx"
+    if not path.exists():
         model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
         torch.onnx.export(model, torch.from_numpy(image), path, input_names=["input"], dynamo=False)
     return str(path), {"input": image}
@@ -33,9 +34,11 @@ def encoder(folder):
     tokens = np.random.default_rng(0).integers(1000, 20000, (1, 128))
     mask = (np.arange(128) < 120).astype(np.int64)[None]
     inputs = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": np.zeros_like(tokens)}
-    return str(
-        Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")).resolve()
-    ), inputs
+    path = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")).resolve()
+    return str(path), inputs
+
+
+MODELS = {"timm/resnet18.a1_in1k": resnet, "Xenova/all-MiniLM-L6-v2": encoder}
 
 
 def measure(name, path, inputs, log, seconds):
@@ -51,9 +54,8 @@ def measure(name, path, inputs, log, seconds):
     (expected,) = session.run(None, inputs)
     error = np.linalg.norm(model(**inputs) - expected) / np.linalg.norm(expected)
     assert error < 1e-4, f"{name} is off by {error}"
-    times = race(
-        {"ours": lambda: model(**inputs), "theirs": lambda: session.run(None, inputs)}, 11, 0.15
-    )
+    sides = {"ours": lambda: model(**inputs), "theirs": lambda: session.run(None, inputs)}
+    times = race(sides, rounds=11, turn=0.15)
     print(model.profile(**inputs), file=sys.stderr)
     row(
         f"`{name}`",
@@ -74,12 +76,11 @@ def main():
     header("Model", "tunewright", "ONNX Runtime", "Ratio", "Error", "Loading", "Memory", "Weights")
     with tempfile.TemporaryDirectory() as temporary:
         folder = options.folder or Path(temporary)
-        (log := folder / "models.jsonl").touch()
-        for name, fetch in {
-            "timm/resnet18.a1_in1k": resnet,
-            "Xenova/all-MiniLM-L6-v2": encoder,
-        }.items():
-            measure(name, *fetch(folder), log, options.seconds)
+        log = folder / "models.jsonl"
+        log.touch()
+        for name, fetch in MODELS.items():
+            path, inputs = fetch(folder)
+            measure(name, path, inputs, log, options.seconds)
 
 
 if __name__ == "__main__":

@@ -41,9 +41,11 @@ def trial_rate(folder):
 
 
 def scoring_rate(_):
-    target, generator = as_target("cpu"), np.random.default_rng(0)
+    target = as_target("cpu")
+    generator = np.random.default_rng(0)
     for name, workload in ABOUT_A_MILLISECOND.items():
-        plan, model = tw.Task.parse(workload).plan(target), CostModel(target)
+        plan = tw.Task.parse(workload).plan(target)
+        model = CostModel(target)
         drawn = (plan.space.sample(generator) for _ in range(3000))
         configs = {config_key(config): config for config in drawn}.values()
         start = time.perf_counter()
@@ -56,10 +58,12 @@ def scoring_rate(_):
 
 
 def start_and_stop(folder):
-    firsts, stops = [], []
+    firsts = []
+    stops = []
     for number in range(5):
-        log, start = folder / f"start{number}.jsonl", time.perf_counter()
+        log = folder / f"start{number}.jsonl"
         command = [PROGRAM, "tune", DENSE, "--log", log]
+        start = time.perf_counter()
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
             wait_until(lambda log=log: size_of(log))
             firsts.append(time.perf_counter() - start)
@@ -72,10 +76,11 @@ def start_and_stop(folder):
 
 
 def calls(_):
-    names = {"kernel": tw.build("add(f32[8], f32[8])"), "np": np, "x": np.ones(8, "f")}
-    names["y"] = np.ones(8, "f")
+    kernel = tw.build("add(f32[8], f32[8])")
+    names = {"kernel": kernel, "np": np, "x": np.ones(8, "f"), "y": np.ones(8, "f")}
+    count = 20_000
     for call in ("kernel(x, x)", "kernel(x, x, out=y)", "np.add(x, x)"):
-        seconds = statistics.median(timeit.repeat(call, number=20_000, globals=names)) / 20_000
+        seconds = statistics.median(timeit.repeat(call, number=count, globals=names)) / count
         row(f"`{call}` on 8 floats", duration(seconds))
 
 
@@ -85,13 +90,16 @@ def builds(_):
         timeit.timeit(lambda workload=workload: tw.build(workload, config={}), number=1)
         for workload in suite(HERE / "suite.txt")
     ]
-    typical, slowest = duration(statistics.median(times)), duration(max(times))
+    typical = duration(statistics.median(times))
+    slowest = duration(max(times))
     row("A default build of a suite workload: median, slowest", f"{typical}, {slowest}")
 
 
 def large_log(folder):
-    tw.tune(DENSE, trials=10, log=(seed := folder / "seed.jsonl"))
-    trial, log = next(read_log(seed)), folder / "million.jsonl"
+    small_log = folder / "small.jsonl"
+    tw.tune(DENSE, trials=10, log=small_log)
+    trial = next(read_log(small_log))
+    log = folder / "million.jsonl"
     for task in range(1000):
         times = np.random.default_rng(task).uniform(1e-3, 2e-3, 1000).tolist()
         append(log, (msgspec.structs.replace(trial, task=str(task), seconds=x) for x in times))
@@ -100,13 +108,16 @@ def large_log(folder):
 
 
 def memory(folder):
-    command = [PROGRAM, "tune", DENSE, "--trials", "5000", "--log", folder / "long.jsonl"]
-    run, peak = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), 0
+    log = folder / "long.jsonl"
+    command = [PROGRAM, "tune", DENSE, "--trials", "5000", "--log", log]
+    run = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    peak = 0
     while run.poll() is None:
         with contextlib.suppress(psutil.NoSuchProcess):
-            peak = max(peak, sum(p.memory_info().rss for p in (run, *run.children(True))))
+            processes = [run, *run.children(recursive=True)]
+            peak = max(peak, sum(process.memory_info().rss for process in processes))
         time.sleep(0.25)
-    trials = sum(record.phase == "search" for record in read_log(folder / "long.jsonl"))
+    trials = [record.phase for record in read_log(log)].count("search")
     row(f"Peak memory of all processes, over {trials:,} trials", f"{peak / 2**20:.0f} MiB")
 
 

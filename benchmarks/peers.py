@@ -1,6 +1,7 @@
 """A workload in NumPy, PyTorch and ONNX Runtime, each at its best."""
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -11,13 +12,29 @@ from onnx import helper, numpy_helper
 from tunewright.tuner.tasks.workload import parse
 
 ONNX_OPSET = 21
+ONNX_IR_VERSION = 10
+ERRORS_ONLY = 3  # a severity of ONNX Runtime's log
+CONVOLUTIONS = [
+    "nn.conv2d_nchw",
+    "nn.depthwise_conv2d_nchw",
+    "nn.conv3d_ncdhw",
+    "nn.conv3d_transpose_ncdhw",
+]
+
+
+class OnnxValue(NamedTuple):
+    name: str
+    shape: tuple | None = None  # only a leaf's is known
 
 
 class OnnxGraph:
-    """Values are (name, shape). Const inputs are initializers, so that they are packed once."""
+    """Const inputs are initializers, so that they are packed once."""
 
     def __init__(self):
-        self.nodes, self.initializers, self.inputs, self.feeds = [], [], [], {}
+        self.nodes = []
+        self.initializers = []
+        self.inputs = []
+        self.feeds = {}
 
     def leaf(self, array, const):
         name = f"leaf{len(self.initializers) + len(self.inputs)}"
@@ -25,28 +42,26 @@ class OnnxGraph:
             self.initializers.append(numpy_helper.from_array(np.asarray(array), name))
         else:
             self.feeds[name] = array
-            self.inputs.append(
-                helper.make_tensor_value_info(
-                    name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
-                )
-            )
-        return name, np.shape(array)
+            dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
+            self.inputs.append(helper.make_tensor_value_info(name, dtype, array.shape))
+        return OnnxValue(name, np.shape(array))
 
     def node(self, kind, *values, results=1, **attributes):
         names = [f"value{len(self.nodes)}_{n}" for n in range(results)]
-        self.nodes.append(helper.make_node(kind, [name for name, _ in values], names, **attributes))
-        return (names[0], None) if results == 1 else tuple((name, None) for name in names)
+        inputs = [value.name for value in values]
+        self.nodes.append(helper.make_node(kind, inputs, names, **attributes))
+        return OnnxValue(names[0]) if results == 1 else [OnnxValue(name) for name in names]
 
     def conv(self, data, weight, stride=1, padding=0, dilation=1, strides=None, **_):
-        rank = len(weight[1]) - 2
+        rank = len(weight.shape) - 2
         geometry = {
             "strides": [strides or stride] * rank,
             "pads": [padding] * 2 * rank,
             "dilations": [dilation] * rank,
         }
-        if strides:
+        if strides:  # only the transposed convolution has this name for them
             return self.node("ConvTranspose", data, weight, **geometry)
-        return self.node("Conv", data, weight, group=data[1][1] // weight[1][1], **geometry)
+        return self.node("Conv", data, weight, group=data.shape[1] // weight.shape[1], **geometry)
 
     def dense(self, data, weight, out_dtype, **_):
         if out_dtype:
@@ -55,25 +70,22 @@ class OnnxGraph:
 
     def scale_shift(self, x, scale, shift):
         """As a batch normalisation, it is one pass, and is folded into a convolution before it."""
-        zeros, ones = (self.leaf(np.full(scale[1], value, "f"), True) for value in (0, 1))
+        zeros = self.leaf(np.zeros(scale.shape, "f"), const=True)
+        ones = self.leaf(np.ones(scale.shape, "f"), const=True)
         return self.node("BatchNormalization", x, scale, shift, zeros, ones, epsilon=0.0)
 
     def topk(self, data, k, largest=1, **_):
-        return self.node("TopK", data, self.leaf([k], True), results=2, largest=largest)
+        return self.node("TopK", data, self.leaf([k], const=True), results=2, largest=largest)
+
+    def argsort(self, data, **_):
+        _, indices = self.topk(data, data.shape[-1], largest=0)
+        return indices
 
     @property
     def operators(self):
         node = self.node
         return {
-            **dict.fromkeys(
-                [
-                    "nn.conv2d_nchw",
-                    "nn.depthwise_conv2d_nchw",
-                    "nn.conv3d_ncdhw",
-                    "nn.conv3d_transpose_ncdhw",
-                ],
-                self.conv,
-            ),
+            **dict.fromkeys(CONVOLUTIONS, self.conv),
             "nn.dense": self.dense,
             "nn.batch_matmul": lambda x, y: node("MatMul", x, node("Transpose", y, perm=[0, 2, 1])),
             "nn.relu": lambda x: node("Relu", x),
@@ -84,30 +96,29 @@ class OnnxGraph:
             "nn.softmax": lambda x, axis: node("Softmax", x, axis=axis),
             "nn.log_softmax": lambda x, axis: node("LogSoftmax", x, axis=axis),
             "sum": lambda data, axis, keepdims: node(
-                "ReduceSum", data, self.leaf([axis], True), keepdims=0
+                "ReduceSum", data, self.leaf([axis], const=True), keepdims=0
             ),
             "argmax": lambda data, axis, keepdims: node("ArgMax", data, axis=axis, keepdims=0),
             "transpose": lambda a, axes: node("Transpose", a),
             "floor_mod": lambda lhs, rhs: node("Mod", lhs, rhs),
             "topk": self.topk,
-            "argsort": lambda data, **_: self.topk(data, data[1][-1], largest=0)[1],
+            "argsort": self.argsort,
         }
 
     def session(self, result, threads):
-        results = result if isinstance(result[0], tuple) else [result]
-        outputs = [helper.make_empty_tensor_value_info(name) for name, _ in results]
+        results = [result] if isinstance(result, OnnxValue) else result
+        outputs = [helper.make_empty_tensor_value_info(value.name) for value in results]
         graph = helper.make_graph(self.nodes, "workload", self.inputs, outputs, self.initializers)
-        model = helper.make_model(
-            graph, opset_imports=[helper.make_opsetid("", ONNX_OPSET)], ir_version=10
-        )
-        return functools.partial(
-            onnx_session(model.SerializeToString(), threads).run, None, self.feeds
-        )
+        opsets = [helper.make_opsetid("", ONNX_OPSET)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=ONNX_IR_VERSION)
+        session = onnx_session(model.SerializeToString(), threads)
+        return functools.partial(session.run, None, self.feeds)
 
 
 def onnx_session(model, threads):
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.intra_op_num_threads = threads
+    options.log_severity_level = ERRORS_ONLY
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
@@ -118,12 +129,12 @@ def peers(workload, arrays, threads):
     leaves = {tensor.buffer: array for (_, tensor), array in zip(call.tensors(), arrays)}
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
-    found, graph = {}, OnnxGraph()
+    found = {}
     if NUMPY.keys() >= set(call.names()):
         found["NumPy"] = staged(call, NUMPY, leaves)
-    found["PyTorch"] = staged(
-        call, TORCH, {buffer: torch.from_numpy(x) for buffer, x in leaves.items()}
-    )
+    tensors = {buffer: torch.from_numpy(array) for buffer, array in leaves.items()}
+    found["PyTorch"] = staged(call, TORCH, tensors)
+    graph = OnnxGraph()
     values = {buffer: graph.leaf(array, buffer.const) for buffer, array in leaves.items()}
     found["ONNX Runtime"] = graph.session(staged(call, graph.operators, values)(), threads)
     return found

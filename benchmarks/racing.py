@@ -11,6 +11,8 @@ from tunewright.tuner.measuring.timing import levelled
 from tunewright.tuner.tasks.workload import read_suite
 
 HERE = Path(__file__).parent
+ROUNDS_FOR_ALL = 2
+HOPELESS = 4  # after those, a side that takes this many times the runner-up's time drops out
 
 
 def suite(path):
@@ -30,7 +32,8 @@ def bound_call(kernel, arrays):
 
 def retimed(task, configs, rounds=5):
     """The seconds of each config, side by side."""
-    arrays, distinct = inputs_of(task), {str(config): config for config in configs}
+    arrays = inputs_of(task)
+    distinct = {str(config): config for config in configs}
     sides = {
         key: bound_call(tw.build(task, config=config), arrays) for key, config in distinct.items()
     }
@@ -51,21 +54,29 @@ def race(sides, rounds=7, turn=0.04, pauses=True):
     """The seconds of a call of each side, over rounds in which they take turns."""
     medians = {name: [] for name in sides}
     for number in range(rounds):
-        fastest = sorted(min(found, default=0) for found in medians.values())[:2][-1]
-        for name in list(sides)[:: 1 if number % 2 else -1]:
-            if number > 1 and min(medians[name]) > 4 * fastest:  # far out of the race
-                continue
+        names = list(sides) if number < ROUNDS_FOR_ALL else _contenders(medians)
+        if number % 2 == 0:
+            names.reverse()
+        for name in names:
             if pauses:
                 wait_for_quiet()
-            _samples(sides[name], turn / 2)
+            _samples(sides[name], turn / 2)  # to warm up
             medians[name].append(statistics.median(_samples(sides[name], turn)))
     stayed = {name: found for name, found in medians.items() if len(found) == rounds}
-    times = dict(zip(stayed, levelled(list(zip(*stayed.values())), len(stayed))))
+    by_round = list(zip(*stayed.values()))
+    times = dict(zip(stayed, levelled(by_round, len(stayed))))
     return {name: times.get(name, min(found)) for name, found in medians.items()}
 
 
+def _contenders(medians):
+    best = {name: min(found) for name, found in medians.items()}
+    runner_up = max(sorted(best.values())[:2])
+    return [name for name, seconds in best.items() if seconds <= HOPELESS * runner_up]
+
+
 def _samples(call, seconds):
-    found, end = [], time.perf_counter() + seconds
+    found = []
+    end = time.perf_counter() + seconds
     while (start := time.perf_counter()) < end or not found:
         call()
         found.append(time.perf_counter() - start)

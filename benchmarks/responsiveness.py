@@ -23,7 +23,8 @@ from tunewright.tuner.measuring.local import LocalMeasurer
 from tunewright.tuner.measuring.measurer import Candidate
 from tunewright.tuner.measuring.messages import Recipe
 
-DOWN, LEFT = b"\x1b[B", b"\x1b[D"
+DOWN = b"\x1b[B"
+LEFT = b"\x1b[D"
 
 
 class Terminal:
@@ -40,9 +41,10 @@ class Terminal:
 
     def read(self, seconds):
         """Returns whether anything was drawn."""
-        if is_drawn := bool(select.select([self._ours], [], [], seconds)[0]):
+        readable, _, _ = select.select([self._ours], [], [], seconds)
+        if readable:
             self._shown += os.read(self._ours, 2**16)
-        return is_drawn
+        return bool(readable)
 
     def wait_for(self, text):
         wait_until(lambda: self.read(1) and text.encode() in self._shown, pause=0)
@@ -59,15 +61,18 @@ class Terminal:
 
 def session(task, log):
     """The seconds to the first screen; and from a key to the new loops, and to their time."""
-    names = [knob.name for knob in task.space().knobs()]
-    start, terminal = time.perf_counter(), Terminal([PROGRAM, "explore", str(task), "--log", log])
+    knobs = list(task.space().knobs())
+    names = [knob.name for knob in knobs]
+    start = time.perf_counter()
+    terminal = Terminal([PROGRAM, "explore", str(task), "--log", log])
     terminal.wait_for(names[0])
     first = time.perf_counter() - start
     terminal.wait_for("roof")
-    turned = next(k for k in task.space().knobs() if k.kind == "split" and k.default > k.options[0])
+    turned = next(knob for knob in knobs if knob.kind == "split" and knob.default > knob.options[0])
     terminal.press(DOWN * names.index(turned.name))
     terminal.settle()
-    start, size = time.perf_counter(), size_of(log)
+    size = size_of(log)
+    start = time.perf_counter()
     terminal.press(LEFT)
     terminal.wait_for("▌")
     loops = time.perf_counter() - start
@@ -78,7 +83,9 @@ def session(task, log):
 
 
 def tuners_times(task, records):
-    candidates = [Candidate(r.config, Recipe.of(task.schedule(r.config))) for r in records]
+    candidates = [
+        Candidate(record.config, Recipe.of(task.schedule(record.config))) for record in records
+    ]
     with LocalMeasurer(as_target("cpu")) as measurer:
         outcomes = measurer.compare(job_for(task, measurer), candidates, 0.1, 1.0).outcomes
     return [outcome.seconds for outcome in outcomes]
@@ -92,11 +99,14 @@ def agreement(task, log):
 
 
 def main():
-    delays, ratios = [], []
-    workloads = [w for w in suite(HERE / "suite.txt") if w.startswith(("nn.dense", "nn.conv"))]
+    delays = []
+    ratios = []
+    families = ("nn.dense", "nn.conv")
+    workloads = [text for text in suite(HERE / "suite.txt") if text.startswith(families)]
     with tempfile.TemporaryDirectory() as folder:
         for number, task in enumerate(map(tw.Task.parse, workloads)):
-            delays.append(session(task, log := Path(folder, f"{number}.jsonl")))
+            log = Path(folder, f"{number}.jsonl")
+            delays.append(session(task, log))
             ratios += agreement(task, log)
     header(f"Over {len(workloads)} workloads", "Least", "Median", "Most")
     summaries = min, statistics.median, max

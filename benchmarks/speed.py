@@ -19,13 +19,33 @@ from tunewright.explorer.words import duration
 from tunewright.tuner.measuring.calibration import probes, streaming
 
 OUTSIDE_THE_MEAN = ["nn.dense(i8[128,768], const(i8[3072,768]), out_dtype='int32')"]
+GAUGE_CALLS = 4  # in each sample
+
+
+def shares_of_ceilings(task, target, call, rounds):
+    # The memory ceiling is a plain copy of as many bytes, so that it comes from the same cache.
+    gauges = {
+        "arithmetic": probes(target)["compute"],
+        "memory": streaming(target, task.signature.nbytes),
+    }
+    needs = {"arithmetic": task.graph.operations, "memory": task.signature.nbytes}
+    shares = {}
+    wait_for_quiet()
+    for name, gauge in gauges.items():
+        pair = {"ours": call, "gauge": functools.partial(gauge.timer, GAUGE_CALLS)}
+        times = race(pair, rounds, turn=0.008, pauses=False)
+        ceiling = gauge.work * GAUGE_CALLS / times["gauge"]
+        shares[name] = needs[name] / times["ours"] / ceiling
+    return shares
 
 
 def measure(workload, rounds):
     task = tw.Task.parse(workload)
-    kernel, arrays = tw.build(task), inputs_of(task)
+    kernel = tw.build(task)
+    arrays = inputs_of(task)
     if workload.startswith("floor_mod"):
-        arrays[1][arrays[1] == 0] = 1  # the peers trap
+        _, divisors = arrays
+        divisors[divisors == 0] = 1  # the peers trap
     sides = {
         "tunewright": bound_call(kernel, arrays),
         **peers(workload, arrays, kernel.target.threads),
@@ -34,18 +54,7 @@ def measure(workload, rounds):
     times = race(sides, rounds)
     ours = times.pop("tunewright")
     peer = min(times, key=times.get)
-    # The memory ceiling is a plain copy of as many bytes, so that it comes from the same cache.
-    gauges = {
-        "arithmetic": probes(kernel.target)["compute"],
-        "memory": streaming(kernel.target, task.signature.nbytes),
-    }
-    needs = {"arithmetic": task.graph.operations, "memory": task.signature.nbytes}
-    shares = {}
-    wait_for_quiet()
-    for name, gauge in gauges.items():
-        pair = {"ours": sides["tunewright"], "gauge": functools.partial(gauge.timer, 4)}
-        found = race(pair, rounds, turn=0.008, pauses=False)
-        shares[name] = needs[name] / gauge.work * found["gauge"] / 4 / found["ours"]
+    shares = shares_of_ceilings(task, kernel.target, sides["tunewright"], rounds)
     bound = max(shares, key=shares.get)
     return {
         "workload": workload,
@@ -60,7 +69,23 @@ def measure(workload, rounds):
     }
 
 
-def main():
+def tuned_and_measured(workload, log, options):
+    if options.seconds:
+        wait_for_quiet()
+        tw.tune(workload, seconds=options.seconds, log=log)
+    with tw.apply_best(log):
+        found = measure(workload, options.rounds)
+    row(
+        f"`{workload}`",
+        duration(found["seconds"]),
+        f"{duration(found['peers'][found['peer']])} {found['peer']}",
+        f"{found['ratio']:.2f}x",
+        f"{found['share']:.0%} {found['ceiling']}",
+    )
+    return found
+
+
+def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suite", default=HERE / "suite.txt")
     parser.add_argument("--seconds", type=float, default=20, help="of tuning for each; 0 for none")
@@ -71,30 +96,29 @@ def main():
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--json", type=Path, help="also write the rows here")
     parser.add_argument("--chart", type=Path, help="draw the ratios here")
-    options = parser.parse_args()
-    target, rows = tw.build("abs(f32[1])").target, []
+    return parser.parse_args()
+
+
+def main():
+    options = parse_options()
+    target = tw.build("abs(f32[1])").target
     threadpoolctl.threadpool_limits(target.threads)
     print(target.device)
     header("Workload", "tunewright", "Fastest peer", "Ratio", "Of the ceiling")
+    workloads = [
+        workload
+        for workload in (*suite(options.suite), *OUTSIDE_THE_MEAN)
+        if any(text in workload for text in options.only)
+    ]
     with tempfile.TemporaryDirectory() as folder:
-        (log := options.log or Path(folder, "trials.jsonl")).touch()
-        for workload in [*suite(options.suite), *OUTSIDE_THE_MEAN]:
-            if any(text in workload for text in options.only):
-                if options.seconds:
-                    wait_for_quiet()
-                    tw.tune(workload, seconds=options.seconds, log=log)
-                with tw.apply_best(log):
-                    rows.append(found := measure(workload, options.rounds))
-                row(
-                    f"`{workload}`",
-                    duration(found["seconds"]),
-                    f"{duration(found['peers'][found['peer']])} {found['peer']}",
-                    f"{found['ratio']:.2f}x",
-                    f"{found['share']:.0%} {found['ceiling']}",
-                )
-    if ratios := {r["workload"]: r["ratio"] for r in rows if r["workload"] not in OUTSIDE_THE_MEAN}:
-        mean, lowest = statistics.geometric_mean(ratios.values()), min(ratios.values())
-        print(f"\nGeometric mean of {len(ratios)}: {mean:.2f}x; lowest {lowest:.2f}x")
+        log = options.log or Path(folder, "trials.jsonl")
+        log.touch()
+        rows = [tuned_and_measured(workload, log, options) for workload in workloads]
+    counted = [found for found in rows if found["workload"] not in OUTSIDE_THE_MEAN]
+    ratios = {found["workload"]: found["ratio"] for found in counted}
+    if ratios:
+        mean = statistics.geometric_mean(ratios.values())
+        print(f"\nGeometric mean of {len(ratios)}: {mean:.2f}x; lowest {min(ratios.values()):.2f}x")
     if options.json:
         options.json.write_text(json.dumps(rows))
     if options.chart:

@@ -32,8 +32,9 @@ def main():
         sides = {"Direct, untuned": bound_call(direct, [image, filters, *rest])}
         for name, arrays in cases(image, filters).items():
             sides[name] = bound_call(kernel, [*arrays, *rest])
-        rows.append((image.shape, race(sides, 7, pauses=False)))
-    header("Image", *rows[0][1])
+        rows.append((image.shape, race(sides, pauses=False)))
+    _, first_times = rows[0]
+    header("Image", *first_times)
     for shape, times in rows:
         row("×".join(map(str, shape)), *map(duration, times.values()))
 
