@@ -6,9 +6,8 @@ from dataclasses import replace
 from tunewright.compiler.analysis.accesses import is_plain
 from tunewright.compiler.graph.definitions import Definition, Formula, Graph, live_definitions
 from tunewright.compiler.ir.expr import Expr, Op, loads, walk
+from tunewright.compiler.rewrites.inlining import inlined, obstacle_to_absorbing
 from tunewright.compiler.rewrites.padding import PaddedLoad
-from tunewright.compiler.schedule import stage_steps
-from tunewright.compiler.schedule.stage import Stage
 
 _COSTS = {Op.CALL: 20, Op.DIV: 4, Op.REM: 8, Op.SQRT: 4, Op.CAST: 0, Op.BITCAST: 0}
 _COST_OF_STORING = 3
@@ -29,10 +28,10 @@ def fuse(graph: Graph) -> Graph:
                     f.buffer not in graph.known for f in formulas
                 )
                 if formulas == readers and is_worthwhile(producer, formulas, is_prepared):
-                    inlined: dict[Definition, Definition] = {
-                        f: stage_steps.inline(producer, Stage.plain(f)).definition for f in formulas
+                    merged: dict[Definition, Definition] = {
+                        f: inlined(producer, f) for f in formulas
                     }
-                    definitions = [inlined.get(d, d) for d in definitions if d is not producer]
+                    definitions = [merged.get(d, d) for d in definitions if d is not producer]
                     continue
             position += 1
     return replace(graph, definitions=tuple(live_definitions(definitions, graph.outputs)))
@@ -73,7 +72,7 @@ def _can_be_epilogue(producer: Formula, readers: list[Formula], is_prepared: boo
     if not producer.reduction or len(readers) != 1 or is_prepared:
         return False
     (reader,) = readers
-    if stage_steps.obstacle_to_absorbing(producer, reader):
+    if obstacle_to_absorbing(producer, reader):
         return False
     (read,) = (load for load in reader.loads if load.buffer is producer.buffer)
     used = [index for index in read.args if index.range != (0, 0)]
