@@ -1,11 +1,14 @@
 """Axes of extent 1 go, and neighbours that always move as one become one.
 
+    y[i, j] = x[i, j] * 2   ->   y[ij] = x[ij // 8, ij % 8] * 2
+
 Only shapes change, not memory, so an output may be seen in another shape than the caller's.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple, TypeAlias
 
 from tunewright.compiler.analysis.accesses import offset_of
 from tunewright.compiler.graph.definitions import (
@@ -20,33 +23,44 @@ from tunewright.compiler.ir import affine, build
 from tunewright.compiler.ir.expr import ZERO, Buffer, Expr, Op, Var, walk
 from tunewright.compiler.ir.reducers import reduce_over
 
+_Run: TypeAlias = list[int]  # the positions of axes that become one
+
+
+class _View(NamedTuple):
+    """A buffer's memory in a shape that has a dimension for each run of the original's."""
+
+    original: Buffer
+    buffer: Buffer
+    runs: list[_Run]
+
+    def load(self, indices: Sequence[Expr]) -> Expr:
+        """At these indices into the original."""
+        shape = self.original.shape
+        flat = [
+            affine.flatten([indices[n] for n in run], tuple(shape[n] for n in run))
+            for run in self.runs
+        ]
+        return build.load(self.buffer, flat)
+
 
 def coalesce(graph: Graph) -> Graph:
-    kept = {
-        b
-        for definition in graph.definitions
-        if isinstance(definition, Routine)
-        for b in definition.reads
-    }
-    views: dict[Buffer, tuple[Buffer, list[list[int]]]] = {}
+    routines = [definition for definition in graph.definitions if isinstance(definition, Routine)]
+    read_by_routines = {buffer for routine in routines for buffer in routine.reads}
+    views: dict[Buffer, _View] = {}
 
-    def viewed(buffer: Buffer, indices: tuple[Expr, ...]) -> Expr | None:
-        if buffer not in views:
-            return None
-        view, runs = views[buffer]
-        parts = (([indices[n] for n in run], tuple(buffer.shape[n] for n in run)) for run in runs)
-        return build.load(view, (affine.flatten(*part) for part in parts))
+    def through_view(buffer: Buffer, indices: tuple[Expr, ...]) -> Expr | None:
+        return views[buffer].load(indices) if buffer in views else None
 
     definitions: list[Definition] = []
     for definition in graph.definitions:
         if isinstance(definition, Formula):
-            definition = definition.rewritten(build.load_rewriter(viewed))
-            if definition.buffer.size:
-                old = definition.buffer
-                definition, runs = _coalesced(definition, keeps_shape=old in kept)
-                views[old] = definition.buffer, runs
+            definition = definition.rewritten(build.load_rewriter(through_view))
+            original = definition.buffer
+            if original.size:
+                definition, runs = _coalesced(definition, keeps_shape=original in read_by_routines)
+                views[original] = _View(original, definition.buffer, runs)
         definitions.append(definition)
-    outputs = tuple(views[b][0] if b in views else b for b in graph.outputs)
+    outputs = tuple(views[output].buffer if output in views else output for output in graph.outputs)
     # An argmax over one element reads nothing.
     return replace(
         graph,
@@ -56,61 +70,69 @@ def coalesce(graph: Graph) -> Graph:
     )
 
 
-def _coalesced(formula: Formula, keeps_shape: bool) -> tuple[Formula, list[list[int]]]:
-    flat_loads = build.load_rewriter(lambda b, at: build.load(b, [offset_of(build.load(b, at))]))
-    uses = [
-        expr
-        for expr in walk(flat_loads(formula.body))
-        if any(arg.op is Op.VAR for arg in expr.args)
-    ]
-    uses += [formula.body] * (formula.body.op is Op.VAR)
+def _coalesced(formula: Formula, *, keeps_shape: bool) -> tuple[Formula, list[_Run]]:
+    uses = _uses_of_axes(formula.body)
     runs = [[n] for n in range(len(formula.axes))] if keeps_shape else _runs(formula.axes, uses)
-    axes, values = _merged(formula.axes, runs, [])
+    axes, values = _merged(formula.axes, runs, beside=[])
     body = formula.body
-    if reduce := formula.reduction:
-        summed = formula.reduce_axes
-        inner, inner_values = _merged(summed, _runs(summed, uses), axes)
-        terms = tuple(build.substitute(term, inner_values) for term in reduce.args)
-        body = build.replace(
-            body, {reduce: reduce_over(reduce.reducer, terms, inner, reduce.member)}
-        )
+    if reduction := formula.reduction:
+        summed = reduction.axes
+        merged, summed_values = _merged(summed, _runs(summed, uses), beside=axes)
+        terms = tuple(build.substitute(term, summed_values) for term in reduction.args)
+        total = reduce_over(reduction.reducer, terms, merged, reduction.member)
+        body = build.replace(body, {reduction: total})
+    buffer = formula.buffer
     shape = tuple(axis.extent for axis in axes)
-    buffer = (
-        formula.buffer if shape == formula.buffer.shape else replace(formula.buffer, shape=shape)
-    )
+    if shape != buffer.shape:
+        buffer = replace(buffer, shape=shape)
     return Formula(buffer, axes, build.substitute(body, values)), runs
 
 
-def _runs(axes: Sequence[Var], uses: list[Expr]) -> list[list[int]]:
-    runs: list[list[int]] = []
-    for n, axis in enumerate(axes):
+def _uses_of_axes(body: Expr) -> list[Expr]:
+    """The nodes that take an axis directly, once each load has one flat index."""
+
+    def flat_load(buffer: Buffer, indices: tuple[Expr, ...]) -> Expr:
+        return build.load(buffer, [offset_of(build.load(buffer, indices))])
+
+    if body.op is Op.VAR:
+        return [body]
+    flat = build.load_rewriter(flat_load)(body)
+    return [expr for expr in walk(flat) if any(arg.op is Op.VAR for arg in expr.args)]
+
+
+def _runs(axes: Sequence[Var], uses: list[Expr]) -> list[_Run]:
+    runs: list[_Run] = []
+    previous = None
+    for position, axis in enumerate(axes):
         if axis.extent == 1:
             continue
-        if runs and all(_move_as_one(axes[runs[-1][-1]], axis, use) for use in uses):
-            runs[-1].append(n)
+        if previous and all(_move_as_one(previous, axis, use) for use in uses):
+            runs[-1].append(position)
         else:
-            runs.append([n])
+            runs.append([position])
+        previous = axis
     return runs
 
 
 def _move_as_one(outer: Var, inner: Var, use: Expr) -> bool:
     if use.op is not Op.AFFINE:
-        return not {outer, inner} & {use, *use.args}
+        return {outer, inner}.isdisjoint([use, *use.args])
     terms, _ = affine.terms_of(use)
     return terms.get(outer, 0) == terms.get(inner, 0) * inner.extent
 
 
 def _merged(
-    axes: Sequence[Var], runs: list[list[int]], beside: Sequence[Var]
+    axes: Sequence[Var], runs: list[_Run], beside: Sequence[Var]
 ) -> tuple[tuple[Var, ...], dict[Var, Expr]]:
     """An axis for each run, and the old axes in terms of those."""
     taken = {axis.name for axis in beside}
     merged: list[Var] = []
     values: dict[Var, Expr] = dict.fromkeys(axes, ZERO)
     for run in runs:
-        members = [axes[n] for n in run]
+        members = [axes[position] for position in run]
         shape = tuple(axis.extent for axis in members)
-        taken.add(name := unused_name("".join(axis.name for axis in members), taken))
-        merged.append(Var(name, math.prod(shape)))
-        values.update(zip(members, affine.unflatten(merged[-1], shape)))
+        whole = Var(unused_name("".join(axis.name for axis in members), taken), math.prod(shape))
+        taken.add(whole.name)
+        merged.append(whole)
+        values.update(zip(members, affine.unflatten(whole, shape)))
     return tuple(merged), values
