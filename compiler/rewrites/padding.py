@@ -23,6 +23,15 @@ def without_casts(expr: Expr) -> Expr:
     return expr
 
 
+class PaddedCopy(NamedTuple):
+    formula: Formula
+    indices: list[Expr]  # where the load's element lies in it
+
+    @property
+    def load(self) -> Expr:
+        return build.load(self.formula.buffer, self.indices)
+
+
 class PaddedLoad(NamedTuple):
     node: Expr  # the load, with its guard if it has one
     load: Expr
@@ -33,31 +42,38 @@ class PaddedLoad(NamedTuple):
         node = without_casts(operand)
         if node.op is Op.LOAD:
             return cls(node, node, const(0, node.dtype))
-        if node.op is Op.SELECT and node.args[1].op is Op.LOAD and node.args[2].op is Op.CONST:
-            condition, load, fill = node.args
-            if (
-                set(build.conjuncts(condition)) == set(build.conjuncts(inside(load)))
-                and not condition.buffers
-            ):
-                return cls(node, load, fill)
-        return None
+        if node.op is not Op.SELECT:
+            return None
+        condition, load, fill = node.args
+        if load.op is not Op.LOAD or fill.op is not Op.CONST or condition.buffers:
+            return None
+        if set(build.conjuncts(condition)) != set(build.conjuncts(inside(load))):
+            return None
+        return cls(node, load, fill)
 
     @property
     def is_padded(self) -> bool:
         return self.node is not self.load
 
+    @property
+    def extents(self) -> list[int]:
+        """How much it reads along each dimension, padding included."""
+        return [high - low + 1 for low, high in (index.range for index in self.load.args)]
+
     def copy(
         self, name: str, order: Sequence[int] | None = None, extents: Sequence[int] | None = None
-    ) -> tuple[Formula, list[Expr]]:
-        """A copy with the padding written out and its axes in this order, and the indices into it.
+    ) -> PaddedCopy:
+        """A copy with the padding written out, and its dimensions in this order.
 
-        The indices, like `extents`, are in the order of the original.
+        `extents` are in the order of the original.
         """
-        lows = [index.range[0] for index in self.load.args]
-        extents = extents or [index.range[1] - index.range[0] + 1 for index in self.load.args]
-        axes = [Var(f"p{n}", extent) for n, extent in enumerate(extents)]
+        lows = [low for low, _ in (index.range for index in self.load.args)]
+        axes = [Var(f"p{n}", extent) for n, extent in enumerate(extents or self.extents)]
         load = build.load(self.load.buffer, map(affine.plus, axes, lows))
-        axes = [axes[n] for n in order or range(len(axes))]
-        buffer = Buffer(name, tuple(axis.extent for axis in axes), load.dtype)
         indices = [affine.plus(index, -low) for index, low in zip(self.load.args, lows)]
-        return Formula(buffer, tuple(axes), build.select(inside(load), load, self.fill)), indices
+        if order:
+            axes = [axes[dimension] for dimension in order]
+            indices = [indices[dimension] for dimension in order]
+        buffer = Buffer(name, tuple(axis.extent for axis in axes), load.dtype)
+        body = build.select(inside(load), load, self.fill)
+        return PaddedCopy(Formula(buffer, tuple(axes), body), indices)

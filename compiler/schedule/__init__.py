@@ -1,14 +1,19 @@
 """Schedules: immutable lists of steps that change how a graph is computed, never what."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tunewright.compiler.errors import ScheduleError, unknown_name
 from tunewright.compiler.graph import canonical
 from tunewright.compiler.graph.definitions import Graph, live_definitions, unused_name
-from tunewright.compiler.ir.loops import BLOCKS, THREADS, LoopKind
+from tunewright.compiler.rewrites.packing import LayoutEntry, pack
 from tunewright.compiler.schedule import loop_steps, stage_steps
-from tunewright.compiler.schedule.nesting import check_nesting
+from tunewright.compiler.schedule.draft import Draft
+from tunewright.compiler.schedule.nesting import (
+    check_nesting,
+    check_nesting_around,
+    check_parallel_loops,
+)
 from tunewright.compiler.schedule.stage import Site, Stage
 
 
@@ -28,22 +33,20 @@ class Schedule:
     Stages are named after the tensors that they compute, and loops after the axes.
     """
 
-    __slots__ = ("graph", "stages", "steps")
+    __slots__ = ("_nested", "graph", "stages", "steps")
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.steps: tuple[Step, ...] = ()
-        self.stages: Mapping[str, Stage] = {d.name: Stage.plain(d) for d in graph.definitions}
+        self.stages: Mapping[str, Stage] = {
+            definition.name: Stage.plain(definition) for definition in graph.definitions
+        }
+        # The stages that `compute_at` has named. Few steps on the others need the nesting checked.
+        self._nested: frozenset[str] = frozenset()
 
-    @staticmethod
-    def assembled(graph: Graph, stages: Mapping[str, Stage], steps: tuple[Step, ...]) -> "Schedule":
-        """From the stages that these steps lead to."""
-        check_nesting(stages)
-        schedule = object.__new__(Schedule)
-        schedule.graph = graph
-        schedule.stages = stages
-        schedule.steps = steps
-        return schedule
+    def draft(self) -> Draft:
+        """For taking many steps: `draft[stage]` has them, and returns the loops that they make."""
+        return Draft(self)
 
     def split(self, stage: str, loop: str, *sizes: int) -> "Schedule":
         """Cut a loop into nested ones, `loop_0`, `loop_1`, ..., with these sizes inside the first.
@@ -55,7 +58,7 @@ class Schedule:
                                         if i_0 * 4 + i_1 < 10: ...
         """
         changed = loop_steps.split(self.stage(stage), loop, sizes)
-        return self._with(Step("split", (stage, loop, *sizes)), changed)
+        return self._with(changed, Step("split", (stage, loop, *sizes)))
 
     def fuse(self, stage: str, *loops: str) -> "Schedule":
         """Join adjacent loops into one, named by joining their names with `_`.
@@ -63,30 +66,33 @@ class Schedule:
         for i in range(3):      for i_j in range(12):
           for j in range(4): ->   ... i_j // 4 ... i_j % 4 ...
         """
-        return self._with(Step("fuse", (stage, *loops)), loop_steps.fuse(self.stage(stage), loops))
+        changed = loop_steps.fuse(self.stage(stage), loops)
+        return self._with(changed, Step("fuse", (stage, *loops)))
 
     def reorder(self, stage: str, *loops: str) -> "Schedule":
         """Put these loops in this order, outermost first, in the places that they now fill."""
         changed = loop_steps.reorder(self.stage(stage), loops)
-        return self._with(Step("reorder", (stage, *loops)), changed)
+        return self._with(changed, Step("reorder", (stage, *loops)))
 
     def unroll(self, stage: str, loop: str) -> "Schedule":
         """Write out each iteration. An accumulator under unrolled loops lives in registers."""
-        changed = loop_steps.mark(self.stage(stage), loop, LoopKind.UNROLLED)
-        return self._with(Step("unroll", (stage, loop)), changed)
+        changed = loop_steps.unroll(self.stage(stage), loop)
+        return self._with(changed, Step("unroll", (stage, loop)))
 
     def vectorize(self, stage: str, loop: str) -> "Schedule":
         """Make the innermost loop the lanes of a vector.
 
         Along a reduction, each lane has its own accumulator, and they are folded at the end.
         """
-        changed = loop_steps.mark(self.stage(stage), loop, LoopKind.VECTOR)
-        return self._with(Step("vectorize", (stage, loop)), changed)
+        changed = loop_steps.vectorize(self.stage(stage), loop)
+        return self._with(changed, Step("vectorize", (stage, loop)))
 
     def parallel(self, stage: str, loop: str, threads: int = loop_steps.MAX_THREADS) -> "Schedule":
         """Share a loop among at most this many threads, and never more than there are cores."""
-        changed = loop_steps.mark(self.stage(stage), loop, LoopKind.PARALLEL, threads)
-        return self._with(Step("parallel", (stage, loop, threads)), changed)
+        changed = loop_steps.parallel(self.stage(stage), loop, threads)
+        schedule = self._with(changed, Step("parallel", (stage, loop, threads)))
+        check_parallel_loops(schedule.stages, changed)
+        return schedule
 
     def bind(self, stage: str, loop: str, index: str) -> "Schedule":
         """Give a loop's iterations to a GPU's blocks or threads: "blockIdx.x" to "threadIdx.z".
@@ -94,10 +100,8 @@ class Schedule:
         A stage that binds threads and is computed at another's loop goes to shared memory, and
         the barriers are placed for it. A reduction loop on threadIdx.x is folded across threads.
         """
-        if index not in (indices := [kind.value for kind in (*BLOCKS, *THREADS)]):
-            raise ScheduleError(f"bind: {unknown_name('index', index, indices)}")
-        changed = loop_steps.mark(self.stage(stage), loop, LoopKind(index))
-        return self._with(Step("bind", (stage, loop, index)), changed)
+        changed = loop_steps.bind(self.stage(stage), loop, index)
+        return self._with(changed, Step("bind", (stage, loop, str(index))))
 
     def cache_write(self, stage: str, loop: str) -> "Schedule":
         """Give each iteration of a loop a fresh accumulator for the loops inside it.
@@ -110,7 +114,7 @@ class Schedule:
                                           acc[i] += acc2
         """
         changed = loop_steps.cache_write(self.stage(stage), loop)
-        return self._with(Step("cache_write", (stage, loop)), changed)
+        return self._with(changed, Step("cache_write", (stage, loop)))
 
     def prefetch(self, stage: str, tensor: str, loop: str) -> "Schedule":
         """While a loop works over a stretch of a tensor, fetch the next, a little at each step.
@@ -121,10 +125,10 @@ class Schedule:
               ... w[j, k] ...                   prefetch(w, (j + 1) * 64 + (i * 64 + k) // 4)
         """
         changed = loop_steps.prefetch(self.stage(stage), tensor, loop)
-        return self._with(Step("prefetch", (stage, tensor, loop)), changed)
+        return self._with(changed, Step("prefetch", (stage, tensor, loop)))
 
     def cache_read(
-        self, stage: str, tensors: str | Sequence[str], layout: stage_steps.Layout | None = None
+        self, stage: str, tensors: str | Sequence[str], layout: Sequence[LayoutEntry] | None = None
     ) -> "Schedule":
         """Copy an operand into a new stage, `<tensor>_packed`, laid out along the reader's axes.
 
@@ -136,17 +140,12 @@ class Schedule:
         """
         reader = self.stage(stage)
         names = (tensors,) if isinstance(tensors, str) else tuple(tensors)
-        readable = {buffer.name: buffer for buffer in reader.definition.reads}
-        if missing := [name for name in names if name not in readable]:
-            raise ScheduleError(f"{stage}: {unknown_name('tensor', missing[0], sorted(readable))}")
-        copy, formula = stage_steps.pack(
-            reader.formula("cache_read"),
-            frozenset(readable[name] for name in names),
-            layout and tuple(layout),
-            self._unused_name(f"{names[0]}_packed"),
-        )
+        sources = frozenset(map(reader.read_named, names))
+        name = self._unused_name(f"{names[0]}_packed")
+        packed = pack(reader.formula("cache_read"), sources, tuple(layout or ()), name)
         step = Step("cache_read", (stage, tensors if isinstance(tensors, str) else names, layout))
-        return self._with_producers(step, [Stage.plain(copy)], reader._replace(definition=formula))
+        changed = reader._replace(definition=packed.reader)
+        return self._with_producers(step, [Stage.plain(packed.copy)], changed)
 
     def rfactor(self, stage: str, loop: str) -> "Schedule":
         """Keep a partial result per iteration of a reduction loop, in `<stage>_partial`.
@@ -156,8 +155,9 @@ class Schedule:
             s = sum(x[k_0 * 8 + k_1])   ->   s_partial[k_1] = sum(x[k_0 * 8 + k_1] for k_0)
                                              s = sum(s_partial[k_1] for k_1)
         """
-        partials, folding = stage_steps.rfactor(self.stage(stage), loop, self._unused_name)
-        return self._with_producers(Step("rfactor", (stage, loop)), partials, folding)
+        factored = stage_steps.rfactor(self.stage(stage), loop, self._unused_name)
+        step = Step("rfactor", (stage, loop))
+        return self._with_producers(step, factored.partials, factored.fold)
 
     def inline(self, stage: str) -> "Schedule":
         """Compute a stage's elements where they are read, and store none.
@@ -165,15 +165,13 @@ class Schedule:
         A reduction can go into an elementwise reader, which becomes its epilogue.
         """
         formula = self._intermediate("inline", stage).formula("inline")
-        stages = {
-            name: stage_steps.inline(formula, other)
-            if formula.buffer in other.definition.reads
-            else other
-            for name, other in self.stages.items()
-        }
+        stages = dict(self.stages)
+        for name, other in self.stages.items():
+            if formula.buffer in other.definition.reads:
+                stages[name] = stage_steps.inline(formula, other)
         # A branch that is never taken may have been a stage's only reader.
-        live = live_definitions((s.definition for s in stages.values()), self.graph.outputs)
-        return self._next(Step("inline", (stage,)), {d.name: stages[d.name] for d in live})
+        live = live_definitions((other.definition for other in stages.values()), self.graph.outputs)
+        return self._with_all(Step("inline", (stage,)), [stages[each.name] for each in live])
 
     def compute_at(self, stage: str, host: str, loop: str) -> "Schedule":
         """Compute, in each iteration of a later stage's loop, just the part that it needs.
@@ -189,13 +187,25 @@ class Schedule:
         if order.index(host) <= order.index(stage):
             later = ", ".join(order[order.index(stage) + 1 :])
             raise ScheduleError(f"compute_at: {host} does not use {stage}; choose from {later}")
-        step = Step("compute_at", (stage, host, loop))
-        return self._with(step, moved._replace(site=Site(host, loop)))
+        moved = moved._replace(site=Site(host, loop))
+        stages = {**self.stages, stage: moved}
+        check_nesting_around(stages, moved)
+        schedule = self._next(stages, (Step("compute_at", (stage, host, loop)),))
+        schedule._nested |= {stage, host}
+        return schedule
 
     def replay(self, steps: Sequence[Step]) -> "Schedule":
+        schedule = self
         for step in steps:
-            self = getattr(self, step.name)(*step.arguments)
-        return self
+            schedule = getattr(schedule, step.name)(*step.arguments)
+        return schedule
+
+    def adopt(self, part: "Schedule") -> "Schedule":
+        """As `replay(part.steps)`, for a schedule of one stage whose loops are still plain here."""
+        (changed,) = part.stages.values()
+        if self.stage(changed.name) != Stage.plain(changed.definition):
+            raise ScheduleError(f"adopt: {changed.name} has changed; replay the steps instead")
+        return self._with(changed, *part.steps)
 
     def stage(self, name: str) -> Stage:
         if name not in self.stages:
@@ -204,7 +214,7 @@ class Schedule:
 
     def loops(self, stage: str) -> list[str]:
         """The names of a stage's loops, outermost first."""
-        return [loop.name for loop in self.stage(stage).loops]
+        return self.stage(stage).loop_names
 
     def __str__(self) -> str:
         return "\n".join(f"s = s.{step}" for step in self.steps)
@@ -223,22 +233,39 @@ class Schedule:
         return stage
 
     def _unused_name(self, name: str) -> str:
-        made = (buffer for stage in self.stages.values() for buffer in stage.definition.outputs)
-        return unused_name(name, {buffer.name for buffer in (*self.graph.inputs, *made)})
+        taken = {buffer.name for buffer in self.graph.inputs}
+        for stage in self.stages.values():
+            taken.update([buffer.name for buffer in stage.definition.outputs])
+        return unused_name(name, taken)
 
-    def _with(self, step: Step, stage: Stage) -> "Schedule":
-        return self._next(step, {**self.stages, stage.name: stage})
+    def _with(self, changed: Stage, *steps: Step) -> "Schedule":
+        """After steps that change one stage."""
+        name = changed.name
+        stages = {**self.stages, name: changed}
+        if name in self._nested:
+            check_nesting_around(stages, changed)
+        return self._next(stages, steps)
 
     def _with_producers(self, step: Step, producers: list[Stage], reader: Stage) -> "Schedule":
-        stages: dict[str, Stage] = {}
-        for name, stage in self.stages.items():
-            stages |= {
-                s.name: s for s in ([*producers, reader] if name == reader.name else [stage])
-            }
-        return self._next(step, stages)
+        """After a step that changes one stage, and puts new ones just before it."""
+        stages = list(self.stages.values())
+        position = list(self.stages).index(reader.name)
+        stages[position : position + 1] = [*producers, reader]
+        return self._with_all(step, stages)
 
-    def _next(self, step: Step, stages: dict[str, Stage]) -> "Schedule":
-        return Schedule.assembled(self.graph, stages, (*self.steps, step))
+    def _with_all(self, step: Step, stages: Iterable[Stage]) -> "Schedule":
+        by_name = {stage.name: stage for stage in stages}
+        if self._nested:
+            check_nesting(by_name)
+        return self._next(by_name, (step,))
+
+    def _next(self, stages: Mapping[str, Stage], steps: tuple[Step, ...]) -> "Schedule":
+        schedule = object.__new__(Schedule)
+        schedule.graph = self.graph
+        schedule.steps = self.steps + steps
+        schedule.stages = stages
+        schedule._nested = self._nested
+        return schedule
 
 
 def _replayed(

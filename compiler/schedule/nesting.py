@@ -1,6 +1,6 @@
-"""The rules for computing one stage inside the loops of another."""
+"""The rules for computing one stage, the guest, inside the loops of another, its host."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from tunewright.compiler.errors import ScheduleError
 from tunewright.compiler.graph.definitions import Formula
@@ -17,69 +17,106 @@ def enclosing_sites(stages: Mapping[str, Stage], stage: Stage) -> Iterator[Site]
 
 
 def check_nesting(stages: Mapping[str, Stage]) -> None:
-    for stage in stages.values():
+    _check(stages, stages.values())
+
+
+def check_nesting_around(stages: Mapping[str, Stage], changed: Stage) -> None:
+    """As `check_nesting`, for stages that kept the rules until this one changed.
+
+    The change can only concern the stages that run inside it, and the guests that those read.
+    """
+    inside = {changed.name}
+    read = changed.definition.reads
+    concerned = []
+    for name, stage in reversed(list(stages.items())):  # hosts and readers first
+        if stage is changed:
+            concerned.append(stage)
+        elif stage.site and stage.site.stage in inside:
+            inside.add(name)
+            read |= stage.definition.reads
+            concerned.append(stage)
+        elif stage.site and not read.isdisjoint(stage.definition.outputs):
+            concerned.append(stage)
+    _check(stages, concerned[::-1])
+
+
+def _check(stages: Mapping[str, Stage], concerned: Collection[Stage]) -> None:
+    for stage in concerned:
         if stage.site:
             _check_site(stages, stage, stage.site)
-    for stage in stages.values():
-        if parallel := [loop.name for loop in stage.loops if loop.kind is LoopKind.PARALLEL]:
-            for site in enclosing_sites(stages, stage):
-                host = stages[site.stage]
-                around = host.loops[: host.position(site.loop) + 1]
-                parallel += [loop.name for loop in around if loop.kind is LoopKind.PARALLEL]
-        if len(parallel) > 1:
-            raise ScheduleError(
-                f"{stage.name} would run inside two parallel loops, {' and '.join(parallel)}; "
-                "fuse them, or keep only the outer one"
-            )
+    for stage in concerned:
+        check_parallel_loops(stages, stage)
 
 
-def _check_site(stages: Mapping[str, Stage], stage: Stage, site: Site) -> None:
-    host = stages.get(site.stage)
-    if host is None or site.loop not in [loop.name for loop in host.loops]:
+def check_parallel_loops(stages: Mapping[str, Stage], stage: Stage) -> None:
+    parallel = stage.loops_marked(LoopKind.PARALLEL)
+    if not parallel:
+        return
+    for site in enclosing_sites(stages, stage):
+        host = stages[site.stage]
+        around = host.loops[: host.position(site.loop) + 1]
+        parallel += [loop.name for loop in around if loop.kind is LoopKind.PARALLEL]
+    if len(parallel) > 1:
         raise ScheduleError(
-            f"{stage.name} is computed at {site.loop} of {site.stage}, which this step would "
+            f"{stage.name} would run inside two parallel loops, {' and '.join(parallel)}; "
+            "fuse them, or keep only the outer one"
+        )
+
+
+def _check_site(stages: Mapping[str, Stage], guest: Stage, site: Site) -> None:
+    host = stages.get(site.stage)
+    if host is None or site.loop not in host.loop_names:
+        raise ScheduleError(
+            f"{guest.name} is computed at {site.loop} of {site.stage}, which this step would "
             "remove; take it before compute_at"
         )
-    position = host.position(site.loop)
-    problem = f"{stage.name} cannot be computed at {site.loop} of {host.name}"
-    if host.loops[position].kind is LoopKind.VECTOR:
-        raise ScheduleError(f"{problem}, a vector loop; choose a loop outside it, or inline it")
-    if any(loop.kind in BLOCKS for loop in stage.loops):
-        raise ScheduleError(f"{problem}, since it binds blocks of its own; bind only threads")
-    if host.site and stage.is_cooperative:
+    obstacle = _obstacle(stages, guest, host, host.position(site.loop))
+    if obstacle:
         raise ScheduleError(
-            f"{problem}, since it binds threads; choose a loop of {host.site.stage}"
+            f"{guest.name} cannot be computed at {site.loop} of {host.name}, {obstacle}"
         )
-    (buffer,) = stage.definition.outputs
+
+
+def _obstacle(stages: Mapping[str, Stage], guest: Stage, host: Stage, position: int) -> str | None:
+    """Why the guest cannot be computed at the host's loop in this position, if it cannot."""
+    if host.loops[position].kind is LoopKind.VECTOR:
+        return "a vector loop; choose a loop outside it, or inline it"
+    for loop in guest.loops:
+        if loop.kind in BLOCKS:
+            return "since it binds blocks of its own; bind only threads"
+    if host.site and guest.is_cooperative:
+        return f"since it binds threads; choose a loop of {host.site.stage}"
+    (buffer,) = guest.definition.outputs
     for reader in stages.values():
-        if buffer not in reader.definition.reads:
-            continue
-        if any(loop.prefetches == stage.name for loop in reader.loops):
-            raise ScheduleError(
-                f"{problem}, since {reader.name} prefetches it; choose one of the two"
-            )
-        if reader.is_cooperative and reader is not host and not stage.is_cooperative:
-            raise ScheduleError(
-                f"{problem}, since {reader.name} reads it for the whole block; bind its threads too"
-            )
-        if reader is host:
-            if any(loop.reduces for loop in host.loops[: position + 1]) and _epilogue_reads(
-                host, stage
-            ):
-                raise ScheduleError(
-                    f"{problem}, since it is read after the reduction; choose a loop outside it"
-                )
-        elif not any(
-            outer.stage == host.name and host.position(outer.loop) >= position
-            for outer in enclosing_sites(stages, reader)
-        ):
-            raise ScheduleError(
-                f"{problem}, since {reader.name} reads it outside that loop; "
-                f"compute {reader.name} there first, or leave {stage.name} whole"
-            )
+        if buffer in reader.definition.reads:
+            obstacle = _obstacle_in_reader(stages, guest, reader, host, position)
+            if obstacle:
+                return obstacle
+    return None
 
 
-def _epilogue_reads(host: Stage, stage: Stage) -> bool:
+def _obstacle_in_reader(
+    stages: Mapping[str, Stage], guest: Stage, reader: Stage, host: Stage, position: int
+) -> str | None:
+    if guest.name in [loop.prefetches for loop in reader.loops]:
+        return f"since {reader.name} prefetches it; choose one of the two"
+    if reader is host:
+        is_in_reduction = any(loop.reduces for loop in host.loops[: position + 1])
+        if is_in_reduction and _epilogue_reads(host, guest):
+            return "since it is read after the reduction; choose a loop outside it"
+        return None
+    if reader.is_cooperative and not guest.is_cooperative:
+        return f"since {reader.name} reads it for the whole block; bind its threads too"
+    for site in enclosing_sites(stages, reader):
+        if site.stage == host.name and host.position(site.loop) >= position:
+            return None
+    return (
+        f"since {reader.name} reads it outside that loop; "
+        f"compute {reader.name} there first, or leave {guest.name} whole"
+    )
+
+
+def _epilogue_reads(host: Stage, guest: Stage) -> bool:
     assert isinstance(host.definition, Formula)
-    outside = walk(host.definition.body, into=lambda expr: expr.op is not Op.REDUCE)
-    return any(e.op is Op.LOAD and e.buffer in stage.definition.outputs for e in outside)
+    epilogue = walk(host.definition.body, into=lambda expr: expr.op is not Op.REDUCE)
+    return any(expr.op is Op.LOAD and expr.buffer in guest.definition.outputs for expr in epilogue)

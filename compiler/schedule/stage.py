@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
+from tunewright.compiler.caching import memoized
 from tunewright.compiler.errors import ScheduleError, unknown_name
 from tunewright.compiler.graph.definitions import Definition, Formula
 from tunewright.compiler.ir import affine
-from tunewright.compiler.ir.expr import TRUE, Expr
+from tunewright.compiler.ir.expr import TRUE, Buffer, Expr
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.ir.loops import THREADS, LoopKind
 
 
@@ -18,6 +20,9 @@ class Loop(NamedTuple):
     threads: int = 1
     caches: bool = False  # whether each iteration sums into a fresh accumulator
     prefetches: str = ""  # the tensor whose next stretch it fetches
+
+    def marked(self, kind: LoopKind, threads: int) -> "Loop":
+        return Loop(self.name, self.reduces, kind, threads, self.caches, self.prefetches)
 
 
 class Split(NamedTuple):
@@ -44,21 +49,32 @@ class Stage(NamedTuple):
     relations: tuple[Split | Fuse, ...] = ()  # how the loops came from the axes
     site: Site | None = None  # None computes the whole tensor, before its readers
 
-    @classmethod
-    def plain(cls, definition: Definition) -> Self:
-        spatial = [Loop(axis.name, False) for axis in definition.axes]
-        return cls(definition, (*spatial, *(Loop(k.name, True) for k in definition.reduce_axes)))
+    @staticmethod
+    @memoized(maxsize=1024)
+    def plain(definition: Definition) -> "Stage":
+        """A loop for each axis, with those of the reduction inside."""
+        spatial = [Loop(axis.name, reduces=False) for axis in definition.axes]
+        reducing = [Loop(axis.name, reduces=True) for axis in definition.reduce_axes]
+        return Stage(definition, (*spatial, *reducing))
 
     @property
     def name(self) -> str:
         return self.definition.name
 
     @property
+    def loop_names(self) -> list[str]:
+        return [loop.name for loop in self.loops]
+
+    @property
     def is_cooperative(self) -> bool:
         """Whether the threads of a GPU block compute it together, for all of them to read."""
-        return bool(self.site) and any(loop.kind in THREADS for loop in self.loops)
+        return self.site is not None and any(loop.kind in THREADS for loop in self.loops)
+
+    def loops_marked(self, kind: LoopKind) -> list[str]:
+        return [loop.name for loop in self.loops if loop.kind is kind]
 
     def formula(self, step: str) -> Formula:
+        """The definition, for a step that only a formula can take."""
         if not isinstance(self.definition, Formula):
             raise ScheduleError(
                 f"{step}: {self.name} is written with the loop builder; its axes can be split, "
@@ -66,16 +82,36 @@ class Stage(NamedTuple):
             )
         return self.definition
 
+    def read_named(self, tensor: str) -> Buffer:
+        for buffer in self.definition.reads:
+            if buffer.name == tensor:
+                return buffer
+        readable = sorted(buffer.name for buffer in self.definition.reads)
+        raise ScheduleError(f"{self.name}: {unknown_name('tensor', tensor, readable)}")
+
     def position(self, loop: str) -> int:
         for position, candidate in enumerate(self.loops):
             if candidate.name == loop:
                 return position
-        names = [candidate.name for candidate in self.loops]
-        raise ScheduleError(f"{self.name}: {unknown_name('loop', loop, names)}")
+        raise ScheduleError(f"{self.name}: {unknown_name('loop', loop, self.loop_names)}")
+
+    def positions(self, loops: Sequence[str]) -> tuple[int, ...]:
+        names = self.loop_names
+        try:
+            return tuple(map(names.index, loops))
+        except ValueError:
+            unknown = next(loop for loop in loops if loop not in names)
+            raise ScheduleError(f"{self.name}: {unknown_name('loop', unknown, names)}") from None
+
+    def with_loop(self, position: int, loop: Loop) -> "Stage":
+        return self.with_loops(position, position + 1, [loop])
 
     def with_loops(self, start: int, stop: int, loops: Sequence[Loop]) -> "Stage":
         changed = (*self.loops[:start], *loops, *self.loops[stop:])
         return Stage(self.definition, changed, self.relations, self.site)
+
+    def with_relation(self, relation: Split | Fuse) -> "Stage":
+        return Stage(self.definition, self.loops, (*self.relations, relation), self.site)
 
     def extents(self, region: Sequence[int] | None = None) -> dict[str, int]:
         """Of the axes, the loops and all between, when a region of this shape is computed."""
@@ -90,7 +126,7 @@ class Stage(NamedTuple):
             remaining = extents[relation.whole]
             for part, size in zip(reversed(relation.parts), reversed(relation.sizes)):
                 extents[part] = min(size, remaining)
-                remaining = -(-remaining // size)
+                remaining = ceil_div(remaining, size)
             extents[relation.parts[0]] = remaining
         return extents
 

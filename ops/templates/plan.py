@@ -17,7 +17,7 @@ from tunewright.ops.templates.cpu import cpu_template
 from tunewright.ops.templates.cuda import cuda_template
 from tunewright.ops.templates.grouping.inlining import fuse
 from tunewright.ops.templates.knobs import Config, Knobs, Space
-from tunewright.ops.templates.template import Draft, EmptyTemplate, Template
+from tunewright.ops.templates.template import EmptyTemplate, Template
 
 UserTemplate = Callable[[Schedule, Knobs], Schedule]
 
@@ -40,10 +40,10 @@ class StructuralPlan(Plan):
         parts = list(zip(self._templates, self.space.parts(config)))
         definitions = [d for template, own in parts for d in template.definitions(own)]
         live = live_definitions(definitions, self._graph.outputs)
-        draft = Draft(Schedule(replace(self._graph, definitions=tuple(live))))
+        draft = Schedule(replace(self._graph, definitions=tuple(live))).draft()
         for template, own in parts:
             template.apply(draft, own)
-        return draft.schedule()
+        return draft.schedule
 
 
 def _grouped(graph: Graph, target: Target) -> Iterator[Template]:

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from tunewright.compiler.ir import affine
-from tunewright.compiler.ir.expr import Var
-from tunewright.compiler.rewrites.contraction import COLUMNS, ROWS, Contraction
+from tunewright.compiler.ir.expr import Expr, Var
+from tunewright.compiler.rewrites.contraction import Contraction
 from tunewright.compiler.rewrites.padding import PaddedLoad
+from tunewright.compiler.rewrites.product import Product
 from tunewright.compiler.rewrites.winograd.matrices import POINTS
 
 _FEWEST_CHANNELS = 8
+_TILE_SIZES = (2, 3, 4)
 
 
 class Window(NamedTuple):
@@ -18,6 +20,15 @@ class Window(NamedTuple):
     dimension: int
     axis: Var
     tap: Var
+
+    @classmethod
+    def of(cls, dimension: int, index: Expr, product: Product) -> Self | None:
+        terms, _ = affine.terms_of(index)
+        axes = [axis for axis in product.sides.rows if terms.get(axis) == 1]
+        taps = [axis for axis in product.depth if terms.get(axis) == 1]
+        if len(terms) == 2 and axes and taps:
+            return cls(dimension, axes[0], taps[0])
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +41,10 @@ class Convolution:
     @classmethod
     def of(cls, contraction: Contraction) -> Self | None:
         product = contraction.product
-        image = PaddedLoad.of(product.operands[ROWS])
+        image = PaddedLoad.of(product.operands.rows)
         if image is None or not contraction.is_direct or product.total.dtype.kind != "f":
             return None
-        if len(product.sides[COLUMNS]) != 1 or product.batch:
+        if len(product.sides.columns) != 1 or product.batch:
             return None
         indices = image.load.args
         windows = []
@@ -42,12 +53,9 @@ class Convolution:
             others = (*indices[:dimension], *indices[dimension + 1 :])
             if any(index.variables & other.variables for other in others):
                 continue
-            terms, _ = affine.terms_of(index)
-            axes = [axis for axis in product.sides[ROWS] if terms.get(axis) == 1]
-            taps = [axis for axis in product.depth if terms.get(axis) == 1]
-            if len(terms) == 2 and axes and taps:
-                windows.append(Window(dimension, axes[0], taps[0]))
-            elif taps and index is taps[0] and taps[0].extent >= _FEWEST_CHANNELS:
+            if window := Window.of(dimension, index, product):
+                windows.append(window)
+            elif any(index is axis and axis.extent >= _FEWEST_CHANNELS for axis in product.depth):
                 channels.append(dimension)
         if len(windows) < 2 or not channels:
             return None
@@ -58,7 +66,7 @@ class Convolution:
         """The sizes of output tile that can be used."""
         return [
             size
-            for size in (2, 3, 4)
+            for size in _TILE_SIZES
             if all(size + window.tap.extent - 1 in POINTS for window in self.windows)
         ]
 
@@ -69,7 +77,8 @@ class Convolution:
 
     @property
     def output_channel(self) -> Var:
-        return self.contraction.product.sides[COLUMNS][0]
+        (axis,) = self.contraction.product.sides.columns
+        return axis
 
     @property
     def outer_axes(self) -> list[Var]:

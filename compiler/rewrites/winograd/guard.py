@@ -25,7 +25,7 @@ from tunewright.compiler.ir.dtypes import F64, DType, signed_like
 from tunewright.compiler.ir.expr import Expr, Op, Var, const, node
 from tunewright.compiler.ir.reducers import MAX, MIN, SUM, Reducer, Reduction, reduce_over
 from tunewright.compiler.language.tensor import Scalar, where
-from tunewright.compiler.rewrites.contraction import COLUMNS
+from tunewright.compiler.rewrites.product import points
 from tunewright.compiler.rewrites.winograd.tiling import Tiling
 
 WIDEST_SPREAD = 16  # a tile's largest value, over the smallest pixel of a window that is not blank
@@ -36,8 +36,11 @@ _CHANNELS_SEARCHED = 32  # for a term that is not zero
 @dataclass(frozen=True, eq=False)
 class Guard:
     tiling: Tiling
-    of_image: tuple[Formula, Formula, Formula]  # the last has the scale of each output's error
-    of_filters: tuple[Formula, Formula]  # the last has each filter's error, for a scale of 1
+    magnitudes: Formula  # of each pixel
+    peaks: Formula  # of each tile
+    scales: Formula  # of each output's error
+    least: Formula  # the smallest weight of each filter
+    noise: Formula  # each filter's error, for a scale of 1
 
     @classmethod
     def of(cls, tiling: Tiling) -> Self:
@@ -45,19 +48,28 @@ class Guard:
         peaks = _tile_peaks(tiling, magnitudes)
         scales = _output_scales(tiling, magnitudes, peaks)
         least = _least_weights(tiling)
-        return cls(tiling, (magnitudes, peaks, scales), (least, _filter_noise(tiling, least)))
+        return cls(tiling, magnitudes, peaks, scales, least, _filter_noise(tiling, least))
+
+    @property
+    def of_image(self) -> list[Formula]:
+        return [self.magnitudes, self.peaks, self.scales]
+
+    @property
+    def of_filters(self) -> list[Formula]:
+        return [self.least, self.noise]
 
     def checked(self, total: Expr) -> Expr:
         """The algorithm's sum for a place in a tile, if it can be trusted; else the direct one."""
         tiling = self.tiling
         place = (*tiling.convolution.outer_axes, *tiling.within_tile(tiling.offsets))
-        scale = Scalar(build.load(self.of_image[-1].buffer, place))
-        noise = scale * _element(self.of_filters[-1])
+        scale = Scalar(build.load(self.scales.buffer, place))
+        noise = scale * _element(self.noise)
         size = abs(Scalar(total))
         trusted = where(scale > 0, Scalar(total), 0).expr
         is_clear = (size >= noise) & (size < math.inf)
         # A filter with zeros gives many small sums, so it pays to look for a term that is not zero.
-        is_sound = (noise == noise) & (size < math.inf) & (_largest_of_some_terms(tiling) > 0)
+        is_bounded = noise == noise  # not NaN
+        is_sound = is_bounded & (size < math.inf) & (_largest_of_some_terms(tiling) > 0)
         doubtful = build.rarely((~is_sound).expr, _direct_sum(tiling), trusted)
         return build.rarely((~is_clear).expr, doubtful, trusted)
 
@@ -81,7 +93,7 @@ def _tile_peaks(tiling: Tiling, magnitudes: Formula) -> Formula:
 def _output_scales(tiling: Tiling, magnitudes: Formula, peaks: Formula) -> Formula:
     """The peak of an output's tile; 0 if its window is blank; NaN if it must be done directly."""
     convolution = tiling.convolution
-    dtype = convolution.contraction.reduce.dtype
+    dtype = convolution.contraction.reduction.dtype
     place = [Var(tile.name, tile.extent * tiling.size) for tile in tiling.tiles]
     taps = [window.tap for window in convolution.windows]
     read = [build.apply(Op.ADD, axis, tap) for axis, tap in zip(place, taps)]
@@ -99,7 +111,7 @@ def _output_scales(tiling: Tiling, magnitudes: Formula, peaks: Formula) -> Formu
 
 def _least_weights(tiling: Tiling) -> Formula:
     product = tiling.convolution.contraction.product
-    least = reduce_over(MIN, (abs(Scalar(product.operands[COLUMNS])).expr,), product.depth)
+    least = reduce_over(MIN, (abs(Scalar(product.operands.columns)).expr,), product.depth)
     return tiling.stage("least", [tiling.convolution.output_channel], least)
 
 
@@ -109,8 +121,8 @@ def _filter_noise(tiling: Tiling, least: Formula) -> Formula:
     """
     product = tiling.convolution.contraction.product
     dtype = product.total.dtype
-    size = Scalar(reduce_over(SUM, (abs(Scalar(product.operands[COLUMNS])).expr,), product.depth))
-    roundings = math.prod(k.extent for k in tiling.convolution.depth) + _ROUNDINGS_IN_TRANSFORMS
+    size = Scalar(reduce_over(SUM, (abs(Scalar(product.operands.columns)).expr,), product.depth))
+    roundings = points(tiling.convolution.depth) + _ROUNDINGS_IN_TRANSFORMS
     growth = math.prod(matrices.growth for matrices in tiling.matrices)
     bound = size * (roundings * growth * float(np.finfo(dtype).epsneg))
     is_tiny = (size > 0) & (size < _smallest_safe(dtype))
@@ -123,7 +135,7 @@ def _direct_sum(tiling: Tiling) -> Expr:
     windows = tiling.convolution.windows
     taps = itertools.product(*(range(window.tap.extent) for window in windows))
     step = functools.reduce(operator.add, (_term(tiling, tap) for tap in taps))
-    total = _fold(SUM, step.astype(F64), {k: k.extent for k in tiling.convolution.depth})
+    total = _fold(SUM, step.astype(F64), _all_steps(tiling))
     return build.cast(total.expr, step.dtype)
 
 
@@ -131,7 +143,7 @@ def _largest_of_some_terms(tiling: Tiling) -> Scalar:
     """Those of the first channels at the middle tap, which is the least likely to be padding."""
     convolution = tiling.convolution
     middle = [window.tap.extent // 2 for window in convolution.windows]
-    steps = {k: k.extent for k in convolution.depth}
+    steps = _all_steps(tiling)
     steps[convolution.input_channel] = min(convolution.input_channel.extent, _CHANNELS_SEARCHED)
     return _fold(MAX, _as_bits(abs(_term(tiling, middle))), steps)
 
@@ -141,6 +153,10 @@ def _term(tiling: Tiling, taps: Sequence[int]) -> Scalar:
     place = [*tiling.plane, *tiling.within_tile(offsets), tiling.convolution.input_channel]
     weight = tiling.weight([const(tap) for tap in taps])
     return Scalar(build.apply(Op.MUL, tiling.pixel(place), weight))
+
+
+def _all_steps(tiling: Tiling) -> dict[Var, int]:
+    return {axis: axis.extent for axis in tiling.convolution.depth}
 
 
 def _fold(reducer: Reducer, term: Scalar, steps: Mapping[Var, int]) -> Scalar:

@@ -9,11 +9,20 @@ from tunewright.compiler.ir import build
 from tunewright.compiler.ir.expr import Expr, Op, const
 
 Matrix: TypeAlias = list[list[Fraction]]
-_Term: TypeAlias = tuple[Fraction, Expr]
 
 # By their number, which counts infinity. Pairs that are nearly reciprocal lose least, and more
 # points would lose too much.
-POINTS = {3: "0 1", 4: "0 1 -1", 5: "0 1 -1 1/2", 6: "0 5/8 -5/8 3/2 -3/2"}
+POINTS: dict[int, list[float]] = {
+    3: [0, 1],
+    4: [0, 1, -1],
+    5: [0, 1, -1, 1 / 2],
+    6: [0, 5 / 8, -5 / 8, 3 / 2, -3 / 2],
+}
+
+
+class _Term(NamedTuple):
+    coefficient: Fraction
+    value: Expr
 
 
 class Matrices(NamedTuple):
@@ -26,7 +35,7 @@ class Matrices(NamedTuple):
     @classmethod
     def of(cls, tile: int, taps: int) -> Self:
         count = tile + taps - 1
-        points = [Fraction(text) for text in POINTS[count].split()]
+        points = [Fraction(point) for point in POINTS[count]]
         inputs = []
         scales = []
         for point in points:
@@ -48,19 +57,21 @@ class Matrices(NamedTuple):
             max(map(abs, filter_row)) * sum(map(abs, input_row))
             for filter_row, input_row in zip(self.filters, self.inputs)
         ]
-        return float(
-            max(sum(abs(a) * size for a, size in zip(row, at_points)) for row in self.outputs)
-        )
+        at_outputs = [
+            sum(abs(weight) * size for weight, size in zip(row, at_points)) for row in self.outputs
+        ]
+        return float(max(at_outputs))
 
 
 def combination(coefficients: Sequence[Fraction], values: Sequence[Expr]) -> Expr:
     """Written so that the rows for the points p and -p share their work, as do such columns."""
-    terms = list(zip(coefficients, values))
+    terms = list(map(_Term, coefficients, values))
     for odd in range(1, len(terms) - 1, 2):
-        (first, value), (second, following) = terms[odd : odd + 2]
-        if first and abs(first) == abs(second):
-            paired = build.apply(Op.ADD if first == second else Op.SUB, value, following)
-            terms[odd : odd + 2] = (first, paired), (Fraction(0), following)
+        first, second = terms[odd : odd + 2]
+        if first.coefficient and abs(first.coefficient) == abs(second.coefficient):
+            op = Op.ADD if first.coefficient == second.coefficient else Op.SUB
+            terms[odd] = first._replace(value=build.apply(op, first.value, second.value))
+            terms[odd + 1] = second._replace(coefficient=Fraction(0))
     halves = [_weighted_sum(terms[0::2]), _weighted_sum(terms[1::2])]
     scale, total = _weighted_sum(halves)
     return total if scale == 1 else build.apply(Op.MUL, total, const(float(scale), total.dtype))
@@ -68,15 +79,18 @@ def combination(coefficients: Sequence[Fraction], values: Sequence[Expr]) -> Exp
 
 def _weighted_sum(terms: Sequence[_Term]) -> _Term:
     """The sum, as a factor times an expression that starts with a bare term."""
-    used = [term for term in terms if term[0]] or [terms[0]]
-    (scale, total), *rest = sorted(used, key=lambda term: term[0] != 1)
-    for coefficient, value in rest:
-        ratio = coefficient / scale
+    used = [term for term in terms if term.coefficient]
+    if not used:
+        return terms[0]
+    first, *rest = sorted(used, key=lambda term: term.coefficient != 1)
+    total = first.value
+    for term in rest:
+        ratio = term.coefficient / first.coefficient
         if abs(ratio) == 1:
-            total = build.apply(Op.ADD if ratio == 1 else Op.SUB, total, value)
+            total = build.apply(Op.ADD if ratio == 1 else Op.SUB, total, term.value)
         else:
-            total = build.apply(Op.FMA, value, const(float(ratio), value.dtype), total)
-    return scale, total
+            total = build.apply(Op.FMA, term.value, const(float(ratio), term.value.dtype), total)
+    return _Term(first.coefficient, total)
 
 
 def _polynomial_with_roots(roots: Sequence[Fraction], length: int) -> list[Fraction]:
@@ -92,4 +106,5 @@ def _polynomial_with_roots(roots: Sequence[Fraction], length: int) -> list[Fract
 def _powers(points: Sequence[Fraction], terms: int) -> Matrix:
     """A row for each point, and last for infinity, where only the highest power counts."""
     finite = [[point**n for n in range(terms)] for point in points]
-    return [*finite, [Fraction(n == terms - 1) for n in range(terms)]]
+    infinite = [Fraction(0)] * (terms - 1) + [Fraction(1)]
+    return [*finite, infinite]

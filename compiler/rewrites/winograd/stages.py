@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tunewright.compiler.graph.definitions import Formula
 from tunewright.compiler.ir import affine, build
 from tunewright.compiler.ir.expr import Expr, Var, const
-from tunewright.compiler.rewrites.contraction import Product
+from tunewright.compiler.rewrites.product import BySide, Product
 from tunewright.compiler.rewrites.winograd.convolution import Convolution
 from tunewright.compiler.rewrites.winograd.guard import Guard
 from tunewright.compiler.rewrites.winograd.matrices import Matrix, combination
@@ -28,10 +28,10 @@ class Stages(NamedTuple):
     image: Transform
     filters: Transform
     product: Product
-    core: Formula
+    core: Formula  # the product's sums
     result: Transform
     guard: Guard
-    host: Formula
+    host: Formula  # the convolution's own stage, left with its epilogue
 
     @property
     def definitions(self) -> list[Formula]:
@@ -89,7 +89,7 @@ def _pointwise_product(tiling: Tiling, image: Formula, filters: Formula) -> Prod
     panel, lane = tiling.in_panels()
     in_filters = (*tiling.points, panel, *convolution.depth, lane)
     axes = (*convolution.outer_axes, *tiling.tiles, *tiling.points, channel)
-    operands = build.load(image.buffer, in_image), build.load(filters.buffer, in_filters)
+    operands = BySide(build.load(image.buffer, in_image), build.load(filters.buffer, in_filters))
     return Product(axes, tuple(convolution.depth), operands)
 
 

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from tunewright.compiler.graph.definitions import Formula, fresh_axes
 from tunewright.compiler.ir import affine, build
 from tunewright.compiler.ir.expr import Buffer, Expr, Var
-from tunewright.compiler.rewrites.contraction import COLUMNS, ROWS, Digit, cut
+from tunewright.compiler.rewrites.contraction import Cut, Digit
+from tunewright.compiler.rewrites.packing import pack
+from tunewright.compiler.rewrites.padding import PaddedCopy
 from tunewright.compiler.rewrites.winograd.convolution import Convolution
 from tunewright.compiler.rewrites.winograd.matrices import Matrices
-from tunewright.compiler.schedule.stage_steps import pack
+
+_POINT_NAMES = ("a", "b")
 
 
 class Tiling:
@@ -22,26 +25,27 @@ class Tiling:
         product = convolution.contraction.product
         windows = convolution.windows
         taken = [*product.axes, *product.depth]
-        vertical, horizontal = (cut(window.axis, size, taken) for window in windows)
-        # Which tile, and which of its outputs.
-        self.tiles, self.offsets = zip(vertical, horizontal)
-        whole = [axis for axis in product.axes if all(axis is not w.axis for w in windows)]
-        self.digits = {axis: Digit(axis) for axis in whole} | vertical | horizontal
-        points = (Var(name, size + w.tap.extent - 1) for name, w in zip("ab", windows))
-        self.points = fresh_axes(points, (axis.name for axis in taken))
+
+        cuts = [Cut.of(window.axis, size, taken) for window in windows]
+        self.tiles = [cut.high for cut in cuts]  # which tile
+        self.offsets = [cut.low for cut in cuts]  # which of its outputs
+        sliding = [window.axis for window in windows]
+        self.digits = {axis: Digit(axis) for axis in product.axes if axis not in sliding}
+        for cut in cuts:
+            self.digits |= cut.digits
+
+        counts = [size + window.tap.extent - 1 for window in windows]
+        self.points = fresh_axes(map(Var, _POINT_NAMES, counts), (axis.name for axis in taken))
         self.matrices = [Matrices.of(size, window.tap.extent) for window in windows]
 
-        extents = [index.range[1] - index.range[0] + 1 for index in convolution.image.load.args]
-        for window, tile, point in zip(windows, self.tiles, self.points):
-            extents[window.dimension] = (tile.extent - 1) * size + point.extent
-        outer = convolution.outer_dimensions
-        order = [*outer, *(window.dimension for window in windows), convolution.channels]
-        self.padded, indices = convolution.image.copy(self.name("padded"), order, extents)
-        self.plane = [indices[dimension] for dimension in outer]  # where the product reads it
+        padded = self._padded_image()
+        self.padded = padded.formula
+        # Which plane of it the product reads.
+        self.plane = padded.indices[: len(convolution.outer_dimensions)]
         self.packed = self._packed_filters()
 
     def name(self, role: str) -> str:
-        return f"{self.convolution.contraction.formula.name}.{role}"
+        return self.convolution.contraction.stage_name(role)
 
     def stage(self, role: str, axes: Sequence[Var], body: Expr) -> Formula:
         buffer = Buffer(self.name(role), tuple(axis.extent for axis in axes), body.dtype)
@@ -56,7 +60,7 @@ class Tiling:
 
     def pixel(self, indices: Sequence[Expr]) -> Expr:
         """An element of the padded image, in the dtype of the sums."""
-        operand = self.convolution.contraction.product.operands[ROWS]
+        operand = self.convolution.contraction.product.operands.rows
         load = build.load(self.padded.buffer, indices)
         return build.replace(operand, {self.convolution.image.node: load})
 
@@ -70,12 +74,21 @@ class Tiling:
         channel = self.convolution.output_channel
         return affine.floordiv(channel, self.panel), affine.mod(channel, self.panel)
 
+    def _padded_image(self) -> PaddedCopy:
+        """To whole tiles, with the channels last."""
+        convolution = self.convolution
+        extents = convolution.image.extents
+        for window, tile, point in zip(convolution.windows, self.tiles, self.points):
+            extents[window.dimension] = (tile.extent - 1) * self.size + point.extent
+        sliding = [window.dimension for window in convolution.windows]
+        order = [*convolution.outer_dimensions, *sliding, convolution.channels]
+        return convolution.image.copy(self.name("padded"), order, extents)
+
     def _packed_filters(self) -> Formula:
         convolution = self.convolution
         channel = convolution.output_channel
         axes = (channel, *convolution.depth, *(window.tap for window in convolution.windows))
-        weights = convolution.contraction.product.operands[COLUMNS]
+        weights = convolution.contraction.product.operands.columns
         reader = Formula(convolution.contraction.formula.buffer, axes, weights)
         layout = (*(axis.name for axis in axes), (channel.name, self.panel))
-        packed, _ = pack(reader, weights.buffers, layout, self.name("packed"))
-        return packed
+        return pack(reader, weights.buffers, layout, self.name("packed")).copy

@@ -1,54 +1,78 @@
 """Stages without a reduction: elementwise, broadcast, and all that moves data."""
 
+from collections.abc import Sequence
+
 from tunewright.compiler.backends.cpu.target import CpuTarget
 from tunewright.compiler.graph.definitions import Formula
-from tunewright.ops.templates.cpu.sweep import direction, offer_threads, share, sweep, vector_counts
+from tunewright.compiler.ir.expr import Var
+from tunewright.compiler.ir.integers import ceil_div
+from tunewright.compiler.schedule.draft import Draft, StageDraft
+from tunewright.ops.templates.cpu.sweep import MOST_VECTORS, best_direction, sweep, vector_counts
+from tunewright.ops.templates.cpu.threads import offer_threads, share
 from tunewright.ops.templates.knobs import Config, Kind, Knobs
-from tunewright.ops.templates.template import Draft, Template, ceil_div, powers_of_two
+from tunewright.ops.templates.sizes import covering, powers_of_two
+from tunewright.ops.templates.template import Template
 
+_MOST_UNITS_PER_TILE = 4
 _LARGEST_BLOCK = 1024
+_ORDERS = [["rows", "columns"], ["columns", "rows"]]
 
 
 class InjectiveTemplate(Template):
+    """Vectors along one axis; or, where an operand lies across it, tiles that are transposed."""
+
     def __init__(self, formula: Formula, target: CpuTarget) -> None:
         super().__init__(formula)
         self._formula = formula
         self._target = target
-        self._way = direction(formula, target)
+        self._direction = best_direction(formula, target)
 
     def declare(self, knobs: Knobs) -> None:
-        axis, lanes, across, rows = self._way
-        if axis and across:
-            for name, extent, unit, default in (
-                ("rows", across.extent, rows, 8),
-                ("columns", axis.extent, lanes, 16),
-            ):
-                top = unit * ceil_div(extent, unit)
-                knobs.offer(
-                    Kind.SPLIT, f"tile_{name}", powers_of_two(min(top, 4 * unit), unit), default
-                )
-                sizes = powers_of_two(min(2 * top - 1, _LARGEST_BLOCK), knobs[f"tile_{name}"])
-                knobs.offer(Kind.SPLIT, f"block_{name}", sizes, 64)
-            knobs.offer(Kind.REORDER, "tile_order", [["rows", "columns"], ["columns", "rows"]])
-        elif axis:
-            counts = vector_counts(lanes, min(8, ceil_div(axis.extent, lanes)))
-            knobs.offer(Kind.SPLIT, "vectors", counts, 2)
+        direction = self._direction
+        if direction.axis and direction.across:
+            _offer_side(knobs, "rows", direction.across, direction.rows, usual_tile=8)
+            _offer_side(knobs, "columns", direction.axis, direction.lanes, usual_tile=16)
+            knobs.offer(Kind.REORDER, "tile_order", _ORDERS)
+        elif direction.axis:
+            most = min(MOST_VECTORS, ceil_div(direction.axis.extent, direction.lanes))
+            knobs.offer(Kind.SPLIT, "vectors", vector_counts(direction.lanes, most), default=2)
         offer_threads(knobs, self._formula)
 
     def apply(self, draft: Draft, config: Config) -> None:
-        loops, (axis, lanes, across, _) = draft[self._formula.name], self._way
-        if not (axis and across):
-            share(loops, sweep(loops, self._target, config.get("vectors", 1)), config["threads"])
-            return
-        tall, wide = config["tile_rows"], config["tile_columns"]
-        others = [other.name for other in self._formula.axes if other not in (axis, across)]
-        rows = loops.split(across.name, config["block_rows"] // tall, tall)
-        columns = loops.split(axis.name, config["block_columns"] // wide, wide // lanes, lanes)
-        tiles = [{"rows": rows, "columns": columns}[side][1] for side in config["tile_order"]]
-        loops.innermost(rows[0], columns[0], *tiles, rows[2], *columns[2:])
-        loops.unroll(rows[2], columns[2])
-        loops.vectorize(columns[3])
-        share(loops, [*others, rows[0], columns[0]], config["threads"])
+        stage = draft[self._formula.name]
+        direction = self._direction
+        outer: Sequence[str]
+        if direction.axis and direction.across:
+            outer = self._transpose(stage, direction.across, direction.axis, config)
+        else:
+            outer = sweep(stage, self._target, config.get("vectors", 1))
+        share(stage, outer, config["threads"])
+
+    def _transpose(self, stage: StageDraft, down: Var, along: Var, config: Config) -> list[str]:
+        """Returns the loops that threads could share, outermost first."""
+        height = config["tile_rows"]
+        width = config["tile_columns"]
+        lane_count = self._direction.lanes
+        row_blocks, row_tiles, rows = stage.split(down.name, config["block_rows"] // height, height)
+        column_blocks, column_tiles, vectors, lanes = stage.split(
+            along.name, config["block_columns"] // width, width // lane_count, lane_count
+        )
+        tiles = {"rows": row_tiles, "columns": column_tiles}
+        walk = [tiles[side] for side in config["tile_order"]]
+        stage.innermost(row_blocks, column_blocks, *walk, rows, vectors, lanes)
+        stage.unroll(rows, vectors)
+        stage.vectorize(lanes)
+        others = [axis.name for axis in self._formula.axes if axis not in (down, along)]
+        return [*others, row_blocks, column_blocks]
+
+
+def _offer_side(knobs: Knobs, side: str, axis: Var, unit: int, usual_tile: int) -> None:
+    """The sizes of a tile and of a block, in whole units."""
+    padded = unit * ceil_div(axis.extent, unit)
+    tiles = powers_of_two(min(padded, _MOST_UNITS_PER_TILE * unit), unit)
+    knobs.offer(Kind.SPLIT, f"tile_{side}", tiles, usual_tile)
+    blocks = powers_of_two(min(covering(padded), _LARGEST_BLOCK), knobs[f"tile_{side}"])
+    knobs.offer(Kind.SPLIT, f"block_{side}", blocks, default=64)
 
 
 class FixedTemplate(Template):

@@ -6,24 +6,34 @@ from typing import Any
 from tunewright.compiler.backends.cpu.target import CpuTarget
 from tunewright.compiler.graph.definitions import Routine
 from tunewright.compiler.ir.dtypes import F64, I32
+from tunewright.compiler.schedule.draft import StageDraft
 from tunewright.ops.routines.csr import csr_product
 from tunewright.ops.routines.entries import Sorting
 from tunewright.ops.routines.heap_select import heap_select
 from tunewright.ops.routines.network_sort import network_sort, suits_network
 from tunewright.ops.routines.radix_sort import radix_sort
 from tunewright.ops.routines.scatter import scatter
-from tunewright.ops.templates.cpu.sweep import offer_threads, share
+from tunewright.ops.templates.cpu.sweep import MOST_VECTORS
+from tunewright.ops.templates.cpu.threads import offer_threads, share
 from tunewright.ops.templates.knobs import Kind, Knobs
-from tunewright.ops.templates.template import (
-    Loops,
-    RoutineTemplate,
-    Template,
-    powers_of_two,
-)
+from tunewright.ops.templates.sizes import powers_of_two
+from tunewright.ops.templates.template import RoutineTemplate, Template
 
+_ELEMENTS_PER_KEPT_FOR_HEAP = 16
+_MOST_FILTER_LANES = 64
 _LONGEST_NETWORK = 4096
-_USUAL_NETWORK = 512
-_SHORTEST_RADIX = 100
+_LONGEST_USUAL_NETWORK = 512
+_SHORTEST_USUAL_RADIX = 100  # for keys of 32 bits
+_NARROW_DIGIT_BITS = 8
+_WIDE_DIGIT_BITS = 11
+_LONGEST_WITH_NARROW_DIGITS = 4096
+_KEYS_PER_THREAD = 2000
+
+_MOST_SPARSE_COLUMNS = 128
+_SPARSE_PRODUCTS_PER_THREAD = 20_000
+
+_MOST_SCATTER_PARTS_PER_THREAD = 4
+_LARGEST_UNSHARED_SCATTER = 100_000
 
 
 def routine_template(routine: Routine, target: CpuTarget) -> Template:
@@ -37,51 +47,34 @@ class _Shared(RoutineTemplate):
         super().__init__(routine)
         self._target = target
 
-    def share(self, loops: Loops, threads: int) -> None:
-        share(loops, loops.names, threads)
+    def share(self, stage: StageDraft, threads: int) -> None:
+        share(stage, stage.loops, threads)
 
 
 class _Sort(_Shared):
+    def __init__(self, routine: Routine, target: CpuTarget) -> None:
+        super().__init__(routine, target)
+        self._sorting = Sorting(self.pattern, routine.outputs)
+
     def declare(self, knobs: Knobs) -> None:
-        sorting = Sorting(self.pattern, self.routine.outputs)
-        length = sorting.length
-        usable = {
-            "heap": sorting.kept < length and not sorting.has_counts,
-            "network": suits_network(sorting) and length <= _LONGEST_NETWORK and sorting.rows > 1,
-            "radix": True,
-            "merge": True,
-        }
-        suited = {
-            "heap": 16 * sorting.kept <= length,
-            "network": length <= _USUAL_NETWORK and sorting.key_bits > 8,
-            "radix": length >= _SHORTEST_RADIX * sorting.key_bits // 32,
-            "merge": True,
-        }
-        options = [name for name in usable if usable[name]]
-        match knobs.choice("algorithm", options, next(name for name in options if suited[name])):
+        sorting = self._sorting
+        algorithms = self._algorithms()
+        usual = next(name for name, is_suited in algorithms.items() if is_suited)
+        match knobs.choice("algorithm", algorithms, usual):
             case "heap":
-                most = 64 // self._target.lanes(sorting.data.dtype)
-                knobs.offer(
-                    Kind.SPLIT,
-                    "vectors",
-                    powers_of_two(min(most, 8)),
-                    4,
-                    "a filter has 64 lanes at most",
-                )
+                fitting = _MOST_FILTER_LANES // self._target.lanes(sorting.data.dtype)
+                counts = powers_of_two(min(fitting, MOST_VECTORS))
+                limit = f"a filter has {_MOST_FILTER_LANES} lanes at most"
+                knobs.offer(Kind.SPLIT, "vectors", counts, default=4, limit=limit)
             case "network":
-                knobs.offer(Kind.SPLIT, "vectors", [1, 2, 4], 2)
+                knobs.offer(Kind.SPLIT, "vectors", [1, 2, 4], default=2)
             case "radix":
-                widths = [bits for bits in (8, 11) if bits <= sorting.key_bits]
-                knobs.offer(
-                    Kind.SPLIT,
-                    "digit_bits",
-                    widths,
-                    11 if length > 4096 and sorting.key_bits > 16 else 8,
-                )
-        knobs.offer_threads("threads", max(1, sorting.data.size // 2000))
+                self._offer_digit_bits(knobs)
+        knobs.offer_threads("threads", max(1, sorting.data.size // _KEYS_PER_THREAD))
 
     def build(self, **settings: Any) -> Sequence[Routine]:
-        sorting, lanes = Sorting(self.pattern, self.routine.outputs), self._target.lanes
+        sorting = self._sorting
+        lanes = self._target.lanes
         match settings["algorithm"]:
             case "heap":
                 return [heap_select(sorting, settings["vectors"] * lanes(sorting.data.dtype))]
@@ -91,20 +84,38 @@ class _Sort(_Shared):
                 return [radix_sort(sorting, settings["digit_bits"], lanes(I32))]
         return [self.routine]
 
+    def _algorithms(self) -> dict[str, bool]:
+        """Those that can be used, the most specialised first, and whether each suits the sizes."""
+        sorting = self._sorting
+        length = sorting.length
+        algorithms = {}
+        if sorting.kept < length and not sorting.has_counts:
+            algorithms["heap"] = _ELEMENTS_PER_KEPT_FOR_HEAP * sorting.kept <= length
+        if suits_network(sorting) and length <= _LONGEST_NETWORK and sorting.rows > 1:
+            has_several_digits = sorting.key_bits > _NARROW_DIGIT_BITS
+            algorithms["network"] = length <= _LONGEST_USUAL_NETWORK and has_several_digits
+        algorithms["radix"] = length >= _SHORTEST_USUAL_RADIX * sorting.key_bits // 32
+        algorithms["merge"] = True
+        return algorithms
+
+    def _offer_digit_bits(self, knobs: Knobs) -> None:
+        key_bits = self._sorting.key_bits
+        widths = [bits for bits in (_NARROW_DIGIT_BITS, _WIDE_DIGIT_BITS) if bits <= key_bits]
+        saves_passes = key_bits > 2 * _NARROW_DIGIT_BITS
+        is_long = self._sorting.length > _LONGEST_WITH_NARROW_DIGITS
+        usual = _WIDE_DIGIT_BITS if saves_passes and is_long else _NARROW_DIGIT_BITS
+        knobs.offer(Kind.SPLIT, "digit_bits", widths, usual)
+
 
 class _Sparse(_Shared):
     def declare(self, knobs: Knobs) -> None:
         (output,) = self.routine.outputs
+        _, columns = output.shape
+        stored, *_ = self.pattern.operands
         lanes = self._target.lanes(output.dtype)
-        knobs.offer(
-            Kind.SPLIT,
-            "tile_columns",
-            powers_of_two(min(output.shape[1], 8 * lanes, 128)),
-            4 * lanes,
-        )
-        knobs.offer_threads(
-            "threads", max(1, self.pattern.operands[0].size * output.shape[1] // 20_000)
-        )
+        widths = powers_of_two(min(columns, MOST_VECTORS * lanes, _MOST_SPARSE_COLUMNS))
+        knobs.offer(Kind.SPLIT, "tile_columns", widths, default=4 * lanes)
+        knobs.offer_threads("threads", max(1, stored.size * columns // _SPARSE_PRODUCTS_PER_THREAD))
 
     def build(self, **settings: Any) -> Sequence[Routine]:
         return [csr_product(self.pattern, self.routine.outputs, settings["tile_columns"])]
@@ -112,13 +123,11 @@ class _Sparse(_Shared):
 
 class _Scatter(_Shared):
     def declare(self, knobs: Knobs) -> None:
-        most = self._target.threads
-        knobs.offer(
-            Kind.SPLIT,
-            "parts",
-            powers_of_two(4 * most),
-            most if self.routine.outputs[0].size > 10**5 else 1,
-        )
+        (output,) = self.routine.outputs
+        threads = self._target.threads
+        counts = powers_of_two(_MOST_SCATTER_PARTS_PER_THREAD * threads)
+        usual = threads if output.size > _LARGEST_UNSHARED_SCATTER else 1
+        knobs.offer(Kind.SPLIT, "parts", counts, usual)
         offer_threads(knobs, self.routine)
 
     def build(self, **settings: Any) -> Sequence[Routine]:

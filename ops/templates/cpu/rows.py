@@ -1,21 +1,37 @@
 """Chains such as softmax, run a few rows at a time so that a row stays in cache."""
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 from tunewright.compiler.analysis.accesses import term_loads
 from tunewright.compiler.backends.cpu.target import CpuTarget
+from tunewright.compiler.graph.definitions import Formula
 from tunewright.compiler.ir.expr import Buffer, Op, walk
+from tunewright.compiler.ir.integers import ceil_div
+from tunewright.compiler.schedule.draft import Draft
 from tunewright.ops.templates.cpu.sweep import (
     SMALLEST_PREFETCHED_BYTES,
-    direction,
-    in_blocks,
-    offer_threads,
+    best_direction,
     sweep,
+    sweep_block,
     vector_counts,
 )
+from tunewright.ops.templates.cpu.threads import in_blocks, offer_threads
 from tunewright.ops.templates.grouping.chains import Chain
 from tunewright.ops.templates.knobs import Config, Kind, Knobs
-from tunewright.ops.templates.template import Draft, Template, ceil_div, powers_of_two
+from tunewright.ops.templates.sizes import covering, powers_of_two
+from tunewright.ops.templates.template import Template
 
 _USUAL_BLOCK_BYTES = 4096
+_MOST_ROWS = 64
+_MOST_ROWS_IN_LANES = 1024
+
+
+class _Stream(NamedTuple):
+    """A stage so busy with arithmetic that it can fetch a tensor's next rows meanwhile."""
+
+    stage: str
+    tensor: Buffer
 
 
 class RowsTemplate(Template):
@@ -24,57 +40,70 @@ class RowsTemplate(Template):
         *self._producers, self._root = chain.members
         self._rows = chain.rows
         self._target = target
-        self._streamed = self._find_streamed()
+        self._stream = self._find_stream()
+        self._direction = best_direction(self._root, target)
+        reductions = [member for member in chain.members if member.reduction]
+        others = [member for member in chain.members if not member.reduction]
+        self._vector_counts = self._counts_for(others)
+        self._reduce_vector_counts = self._counts_for(reductions)
 
     def declare(self, knobs: Knobs) -> None:
-        way, last = direction(self._root, self._target), self._rows[-1]
-        knobs.offer(Kind.SPLIT, "vectors", self._vector_counts(of_reductions=False), 4)
-        knobs.offer(Kind.SPLIT, "reduce_vectors", self._vector_counts(of_reductions=True), 4)
-        if way.axis is last:
-            sizes = powers_of_two(min(2 * last.extent - 1, 1024), way.lanes)
-            knobs.offer(Kind.SPLIT, "block_rows", sizes, 4 * way.lanes)
+        knobs.offer(Kind.SPLIT, "vectors", self._vector_counts, default=4)
+        knobs.offer(Kind.SPLIT, "reduce_vectors", self._reduce_vector_counts, default=4)
+        last = self._rows[-1]
+        if self._direction.axis is last:  # each lane of a vector has a row of its own
+            lanes = self._direction.lanes
+            sizes = powers_of_two(min(covering(last.extent), _MOST_ROWS_IN_LANES), lanes)
+            knobs.offer(Kind.SPLIT, "block_rows", sizes, default=4 * lanes)
         else:
-            row_bytes = max(b.nbytes for m in self.members for b in (*m.reads, *m.outputs))
-            for axis in self._rows:
-                row_bytes = ceil_div(row_bytes, axis.extent)
-            knobs.offer(
-                Kind.SPLIT,
-                "block_rows",
-                powers_of_two(min(last.extent, 64)),
-                ceil_div(_USUAL_BLOCK_BYTES, row_bytes),
-            )
-            if self._streamed:
-                leaves_cache = self._streamed[1].nbytes > self._target.caches[1]
+            sizes = powers_of_two(min(last.extent, _MOST_ROWS))
+            usual = ceil_div(_USUAL_BLOCK_BYTES, self._row_bytes())
+            knobs.offer(Kind.SPLIT, "block_rows", sizes, usual)
+            if self._stream:
+                _, l2_bytes, _ = self._target.caches
+                leaves_cache = self._stream.tensor.nbytes > l2_bytes
                 knobs.offer(Kind.CHOICE, "prefetch", [True, False], leaves_cache)
         offer_threads(knobs, *self.members)
 
     def apply(self, draft: Draft, config: Config) -> None:
-        root, blocks = draft[self._root.name], dict.fromkeys(self._rows, 1)
-        blocks[self._rows[-1]] = config["block_rows"]
-        site, inner = in_blocks(root, blocks, config["threads"])
-        for member in (self._root, *self._producers):
-            vectors = config["reduce_vectors" if member.reduction else "vectors"]
-            sweep(
-                draft[member.name], self._target, vectors, inner if member is self._root else None
-            )
-        if self._streamed and config.get("prefetch"):
-            stage, tensor = self._streamed
-            draft[stage].prefetch(tensor.name, draft[stage].names[0])
+        root = draft[self._root.name]
+        sizes = dict.fromkeys(self._rows, 1)
+        sizes[self._rows[-1]] = config["block_rows"]
+        block = in_blocks(root, sizes, config["threads"])
+        sweep_block(root, block.inner, self._target, _vectors(self._root, config))
+        for producer in self._producers:
+            sweep(draft[producer.name], self._target, _vectors(producer, config))
+        if self._stream and config.get("prefetch"):
+            busy = draft[self._stream.stage]
+            busy.prefetch(self._stream.tensor.name, busy.loops[0])
         for producer in reversed(self._producers):
-            draft[producer.name].compute_at(site)
+            draft[producer.name].compute_at(*block.site)
 
-    def _vector_counts(self, of_reductions: bool) -> list[int]:
-        stages = [s for s in (*self._producers, self._root) if bool(s.reduction) == of_reductions]
-        return vector_counts(max((direction(s, self._target).lanes for s in stages), default=1))
+    def _counts_for(self, formulas: Iterable[Formula]) -> list[int]:
+        lanes = [best_direction(formula, self._target).lanes for formula in formulas]
+        return vector_counts(max(lanes, default=1))
 
-    def _find_streamed(self) -> tuple[str, Buffer] | None:
-        """A stage so busy with arithmetic that it can fetch the next rows, and their tensor."""
-        own = {member.outputs[0] for member in self.members}
-        pairs = (
-            (producer.name, load.buffer)
-            for producer in self._producers
-            for load in term_loads(producer)
-            if load.buffer not in own and load.buffer.nbytes > SMALLEST_PREFETCHED_BYTES
-            if any(e.op is Op.CALL and load.buffer in e.buffers for e in walk(producer.body))
-        )
-        return max(pairs, key=lambda pair: pair[1].nbytes, default=None)
+    def _row_bytes(self) -> int:
+        """Of the largest tensor that the chain touches."""
+        tensors = [tensor for member in self.members for tensor in (*member.reads, *member.outputs)]
+        size = max(tensor.nbytes for tensor in tensors)
+        for axis in self._rows:
+            size = ceil_div(size, axis.extent)
+        return size
+
+    def _find_stream(self) -> _Stream | None:
+        """That of the largest tensor that a producer passes to an elementary function."""
+        own = {output for member in self.members for output in member.outputs}
+        streams = []
+        for producer in self._producers:
+            calls = [expr for expr in walk(producer.body) if expr.op is Op.CALL]
+            for load in term_loads(producer):
+                tensor = load.buffer
+                is_large_input = tensor not in own and tensor.nbytes > SMALLEST_PREFETCHED_BYTES
+                if is_large_input and any(tensor in call.buffers for call in calls):
+                    streams.append(_Stream(producer.name, tensor))
+        return max(streams, key=lambda stream: stream.tensor.nbytes, default=None)
+
+
+def _vectors(formula: Formula, config: Config) -> int:
+    return int(config["reduce_vectors" if formula.reduction else "vectors"])

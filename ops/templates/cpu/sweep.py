@@ -1,25 +1,29 @@
-"""Steps that all the templates take: vectors along the best axis, and work shared among threads."""
+"""A stage's loops with vectors along the best axis, which all the templates need somewhere."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from tunewright.compiler.analysis.accesses import stride, term_loads, widest_dtype
 from tunewright.compiler.backends.cpu.target import CpuTarget
 from tunewright.compiler.caching import memoized
-from tunewright.compiler.graph.definitions import Definition, Formula
+from tunewright.compiler.graph.definitions import Formula
 from tunewright.compiler.ir import build
 from tunewright.compiler.ir.expr import Expr, Var, certain_loads
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.lowering.expand import MAX_LANES
-from tunewright.compiler.schedule.stage import Site
-from tunewright.ops.templates.knobs import Knobs
-from tunewright.ops.templates.template import Loops, ceil_div, powers_of_two
+from tunewright.compiler.schedule.draft import StageDraft
+from tunewright.compiler.schedule.remembering import remembered
+from tunewright.ops.templates.sizes import powers_of_two
 
 # Caches choose a knob's default and never its options, so that a config is legal on any machine.
 SMALLEST_PREFETCHED_BYTES = 2**18
+MOST_VECTORS = 8  # side by side, in one step of a loop
 
-_PIECES_PER_THREAD = 16
-_WORK_PER_THREAD = 40_000  # operations that pay for waking one
 _TRANSPOSED_BYTES = 16
+
+# For each lane, where a contiguous load of a whole vector costs 1.
+_COST_OF_SCATTERING = 2
+_COST_OF_FOLDING = 3
 
 
 class Direction(NamedTuple):
@@ -32,112 +36,89 @@ class Direction(NamedTuple):
 
 
 @memoized(maxsize=1024)
-def direction(
+def best_direction(
     formula: Formula, target: CpuTarget, among: tuple[Var, ...] | None = None
 ) -> Direction:
-    lanes, reads = target.lanes(widest_dtype(formula)), term_loads(formula)
-    written = build.load(formula.buffer, formula.axes)
-
-    def cost(axis: Var) -> float:
-        total = 1 + sum(_cost_of_lanes(load, axis, lanes) for load in reads)
-        if not formula.reduction and stride(written, axis) != 1:
-            total += 2 * lanes
-        folding = 3 * lanes / axis.extent if axis in formula.reduce_axes else 0
-        return (total + folding) * ceil_div(axis.extent, lanes) / axis.extent
-
-    among = (*formula.reduce_axes, *formula.axes) if among is None else among
+    """With vectors along one of these axes, or else along any. A tie goes to the later one."""
+    lanes = target.lanes(widest_dtype(formula))
+    if among is None:
+        among = (*formula.reduce_axes, *formula.axes)
     axes = [axis for axis in reversed(among) if axis.extent > 1]
     if not axes:
         return Direction(None, lanes)
-    best = min(axes, key=cost)
-    for load in () if formula.reduction else certain_loads(formula.body) or reads:
+    best = min(axes, key=lambda axis: _cost_per_element(formula, axis, lanes))
+    if formula.reduction:
+        return Direction(best, lanes)
+    for load in certain_loads(formula.body) or formula.loads:
         across = next((axis for axis in axes if stride(load, axis) == 1), best)
         if across is not best and stride(load, best) not in (0, -1):
             return Direction(best, lanes, across, max(_TRANSPOSED_BYTES // load.dtype.itemsize, 1))
     return Direction(best, lanes)
 
 
-def in_blocks(loops: Loops, blocks: Mapping[Var, int], threads: int) -> tuple[Site, dict[Var, str]]:
-    """One parallel loop over blocks of these sizes, the last axis turning fastest.
-
-    Also returns the loops that are left inside it, by the axis that they run along.
-    """
-    inner = {axis: axis.name for axis in loops.formula.axes}
-    outer = []
-    for axis, size in blocks.items():
-        if size == 1:
-            outer.append(inner.pop(axis))
-        else:
-            block, inner[axis] = loops.split(axis.name, size)
-            outer.append(block)
-    loops.outermost(*outer)
-    loops.parallel(fused := loops.fuse(outer), threads)
-    return loops.site(fused), inner
+@remembered
+def sweep(stage: StageDraft, target: CpuTarget, vectors: int = 1) -> tuple[str, ...]:
+    """Vectorise a stage that has its plain loops. Returns those that threads could share."""
+    return tuple(sweep_block(stage, axis_loops(stage.formula), target, vectors))
 
 
-def sweep(
-    loops: Loops, target: CpuTarget, vectors: int = 1, inner: Mapping[Var, str] | None = None
+def sweep_block(
+    stage: StageDraft, inner: Mapping[Var, str], target: CpuTarget, vectors: int = 1
 ) -> list[str]:
-    """Vectorise a stage, or only the loops that `in_blocks` left inside.
-
-    Returns the loops that threads could share, outermost first.
-    """
-    formula = loops.formula
-    names = {axis: axis.name for axis in formula.axes} if inner is None else dict(inner)
-    axes = list(names)
-    names |= {axis: axis.name for axis in formula.reduce_axes}
-    way = direction(formula, target, (*formula.reduce_axes, *axes))
-    spatial = [names[axis] for axis in axes if axis is not way.axis]
-    summed = [names[axis] for axis in formula.reduce_axes if axis is not way.axis]
-    if way.axis is None:
+    """Vectorise these loops, and any reduction. Returns those left outside, outermost first."""
+    formula = stage.formula
+    direction = best_direction(formula, target, (*formula.reduce_axes, *inner))
+    axis = direction.axis
+    spatial = [loop for other, loop in inner.items() if other is not axis]
+    summed = [other.name for other in formula.reduce_axes if other is not axis]
+    if axis is None:
         return spatial
-    if way.axis in formula.reduce_axes:
-        steps, lanes = loops.split(names[way.axis], way.lanes * vectors)
-        loops.innermost(*summed, steps, lanes)
+    if axis in formula.reduce_axes:
+        steps, lanes = stage.split(axis.name, direction.lanes * vectors)
+        stage.innermost(*summed, steps, lanes)
     elif formula.reduction:
-        steps, copies, lanes = loops.split(names[way.axis], vectors, way.lanes)
-        loops.innermost(*(spatial := [*spatial, steps]), *summed, copies, lanes)
-        loops.unroll(copies)
-    elif way.across:
-        steps, lanes = loops.split(names[way.axis], way.lanes)
-        bands, rows = loops.split(names[way.across], way.rows)
-        spatial = [*(name for name in spatial if name != names[way.across]), bands, steps]
-        loops.innermost(*spatial, rows, lanes)
-        loops.unroll(rows)
+        steps, copies, lanes = stage.split(inner[axis], vectors, direction.lanes)
+        spatial.append(steps)
+        stage.innermost(*spatial, *summed, copies, lanes)
+        stage.unroll(copies)
+    elif direction.across:
+        steps, lanes = stage.split(inner[axis], direction.lanes)
+        bands, rows = stage.split(inner[direction.across], direction.rows)
+        spatial.remove(inner[direction.across])
+        spatial += [bands, steps]
+        stage.innermost(*spatial, rows, lanes)
+        stage.unroll(rows)
     else:
-        steps, lanes = loops.split(names[way.axis], way.lanes * vectors)
-        loops.innermost(*(spatial := [*spatial, steps]), lanes)
-    loops.vectorize(lanes)
+        steps, lanes = stage.split(inner[axis], direction.lanes * vectors)
+        spatial.append(steps)
+        stage.innermost(*spatial, lanes)
+    stage.vectorize(lanes)
     return spatial
 
 
-def share(loops: Loops, outer: Sequence[str], threads: int) -> None:
-    """Run the first of these loops in parallel: enough of them for an even share, and no more."""
-    if threads == 1 or not outer:
-        return
-    missing, chosen, extents = _PIECES_PER_THREAD * threads, [], loops.stage.extents()
-    for loop in outer:
-        extent = max(extents[loop], 1)
-        chosen.append(
-            loops.split(loop, ceil_div(extent, missing))[0] if extent >= 4 * missing else loop
-        )
-        if (missing := ceil_div(missing, extent)) == 1:
-            break
-    loops.parallel(loops.fuse(chosen), threads)
+def axis_loops(formula: Formula) -> dict[Var, str]:
+    """The loop along each axis of the result, before any step is taken."""
+    return {axis: axis.name for axis in formula.axes}
 
 
-def vector_counts(lanes: int, most: int = 8) -> list[int]:
+def vector_counts(lanes: int, most: int = MOST_VECTORS) -> list[int]:
     """How many vectors of that many lanes can be joined into one."""
     return powers_of_two(min(most, MAX_LANES // lanes))
 
 
-def offer_threads(knobs: Knobs, *members: Definition) -> None:
-    work = sum(member.operations + sum(b.size for b in member.outputs) for member in members)
-    knobs.offer_threads("threads", max(1, work // _WORK_PER_THREAD))
+def _cost_per_element(formula: Formula, axis: Var, lanes: int) -> float:
+    cost = 1 + sum(_cost_of_load(load, axis, lanes) for load in term_loads(formula))
+    if axis in formula.reduce_axes:
+        cost += _COST_OF_FOLDING * lanes / axis.extent
+    if not formula.reduction and stride(build.load(formula.buffer, formula.axes), axis) != 1:
+        cost += _COST_OF_SCATTERING * lanes
+    return cost * ceil_div(axis.extent, lanes) / axis.extent
 
 
-def _cost_of_lanes(load: Expr, axis: Var, lanes: int) -> float:
+def _cost_of_load(load: Expr, axis: Var, lanes: int) -> float:
     step = stride(load, axis)
     if step is None:
         return lanes
-    return abs(step) if abs(step) <= 1 else min(2 * abs(step), lanes)
+    distance = abs(step)
+    # A stride takes a load and a shuffle for each vector that it spans.
+    return distance if distance <= 1 else min(2 * distance, lanes)

@@ -1,6 +1,5 @@
 """Small windows that slide over each channel alone: pooling and depthwise convolution."""
 
-import math
 from collections.abc import Sequence
 
 from tunewright.compiler.analysis.accesses import has_windows
@@ -8,86 +7,110 @@ from tunewright.compiler.backends.cpu.target import CpuTarget
 from tunewright.compiler.caching import cached_property
 from tunewright.compiler.graph.definitions import Definition, Formula
 from tunewright.compiler.ir import build
-from tunewright.compiler.ir.expr import walk
+from tunewright.compiler.ir.expr import Var, walk
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.rewrites.padding import PaddedLoad
-from tunewright.ops.templates.cpu.sweep import direction, in_blocks, offer_threads, sweep
+from tunewright.compiler.rewrites.product import points
+from tunewright.compiler.schedule.draft import Draft
+from tunewright.ops.templates.cpu.sweep import best_direction, sweep
+from tunewright.ops.templates.cpu.threads import in_blocks, offer_threads
 from tunewright.ops.templates.knobs import Config, Kind, Knobs
-from tunewright.ops.templates.template import Draft, Template, ceil_div, even_blocks, powers_of_two
+from tunewright.ops.templates.sizes import even_blocks, powers_of_two
+from tunewright.ops.templates.template import Template
 
 _MOST_TAPS = 256
 _MOST_UNROLLED = 160  # taps times vectors
+_MOST_VECTORS = 4
+_MOST_ROWS = 8
+_WIDEST_INLINE_PADDED_WINDOW = 3
+_VECTORS_PER_BLOCK = 64  # where the result is a single line
+_TAPS_OUTSIDE = ["taps", "rows"]
+_ROWS_OUTSIDE = ["rows", "taps"]
 
 
 def suits_window(formula: Formula) -> bool:
-    taps = math.prod(axis.extent for axis in formula.reduce_axes)
-    return has_windows(formula) and taps <= _MOST_TAPS and any(x.extent > 1 for x in formula.axes)
+    return (
+        has_windows(formula)
+        and points(formula.reduce_axes) <= _MOST_TAPS
+        and any(axis.extent > 1 for axis in formula.axes)
+    )
 
 
 class WindowTemplate(Template):
+    """A tile is a few rows of a few vectors, with the taps written out."""
+
     def __init__(self, formula: Formula, target: CpuTarget) -> None:
         super().__init__(formula)
         self._formula = formula
         self._target = target
-        axis, self._lanes, *_ = direction(formula, target, formula.axes)
-        assert axis and formula.reduction
-        self._axis = axis
-        others = [other for other in formula.axes if other is not axis]
-        self._outer, self._rows = others[:-1], others[-1] if others else None
+        direction = best_direction(formula, target, formula.axes)
+        assert direction.axis and formula.reduction
+        self._axis = direction.axis
+        self._lanes = direction.lanes
+        self._outer = [axis for axis in formula.axes if axis is not self._axis]
+        self._rows = self._outer.pop() if self._outer else None
         sources = (PaddedLoad.of(expr) for expr in walk(formula.reduction))
         self._padded = next((source for source in sources if source and source.is_padded), None)
-        self._taps = list(formula.reduce_axes)
-        while math.prod(tap.extent for tap in self._taps) > _MOST_UNROLLED // 4:
-            self._taps.pop(0)
+        self._unrolled_taps = formula.reduce_axes
+        while points(self._unrolled_taps) * _MOST_VECTORS > _MOST_UNROLLED:
+            self._unrolled_taps = self._unrolled_taps[1:]
 
     def declare(self, knobs: Knobs) -> None:
-        room = _MOST_UNROLLED // math.prod(tap.extent for tap in self._taps)
-        knobs.offer(
-            Kind.SPLIT, "vectors", powers_of_two(min(4, ceil_div(self._axis.extent, self._lanes)))
-        )
-        if rows := self._rows:
-            most = min(rows.extent, 8, room // knobs["vectors"])
-            knobs.offer(
-                Kind.SPLIT, "tile_rows", range(1, most + 1), 4, "more would make too much code"
-            )
-            knobs.offer(
-                Kind.SPLIT, "block_rows", even_blocks(rows.extent, knobs["tile_rows"], 4), 256
-            )
-            knobs.offer(Kind.REORDER, "tile_order", [["taps", "rows"], ["rows", "taps"]])
+        most = min(_MOST_VECTORS, ceil_div(self._axis.extent, self._lanes))
+        knobs.offer(Kind.SPLIT, "vectors", powers_of_two(most))
+        if self._rows:
+            self._offer_rows(knobs, self._rows)
         if self._padded:
-            is_small = len(self._taps) == len(self._formula.reduce_axes) and all(
-                k.extent <= 3 for k in self._taps
-            )
-            knobs.offer(
-                Kind.CHOICE, "padding", ["inline", "copy"], "inline" if is_small else "copy"
-            )
+            taps = self._formula.reduce_axes
+            is_narrow = all(tap.extent <= _WIDEST_INLINE_PADDED_WINDOW for tap in taps)
+            usual = "inline" if is_narrow and self._unrolled_taps == taps else "copy"
+            knobs.offer(Kind.CHOICE, "padding", ["inline", "copy"], usual)
         offer_threads(knobs, self._formula)
 
     def definitions(self, config: Config) -> Sequence[Definition]:
         return self._with_copy if config.get("padding") == "copy" else self.members
 
     def apply(self, draft: Draft, config: Config) -> None:
-        loops, rows = draft[self._formula.name], self._rows
-        blocks = dict.fromkeys(self._outer, 1)
-        blocks |= {rows: config["block_rows"]} if rows else {self._axis: 64 * self._lanes}
-        site, inner = in_blocks(loops, blocks, config["threads"])
-        steps, copies, lanes = loops.split(inner[self._axis], config["vectors"], self._lanes)
-        bands, tile = (
-            ([loop] for loop in loops.split(inner[rows], config["tile_rows"]))
-            if rows in inner
-            else ([], [])
-        )
+        stage = draft[self._formula.name]
+        block = in_blocks(stage, self._block_sizes(config), config["threads"])
+        steps, copies, lanes = stage.split(block.inner[self._axis], config["vectors"], self._lanes)
+        tiles = [steps]
+        rows = []
+        if self._rows in block.inner:
+            bands, row = stage.split(block.inner[self._rows], config["tile_rows"])
+            tiles.insert(0, bands)
+            rows.append(row)
         taps = [axis.name for axis in self._formula.reduce_axes]
-        order = [*tile, *taps] if config.get("tile_order") == ["rows", "taps"] else [*taps, *tile]
-        loops.innermost(*bands, steps, *order, copies, lanes)
-        loops.unroll(*(tap.name for tap in self._taps), *tile, copies)
-        loops.vectorize(lanes)
+        order = [*rows, *taps] if config.get("tile_order") == _ROWS_OUTSIDE else [*taps, *rows]
+        stage.innermost(*tiles, *order, copies, lanes)
+        stage.unroll(*(tap.name for tap in self._unrolled_taps), *rows, copies)
+        stage.vectorize(lanes)
         if config.get("padding") == "copy":
-            sweep(copy := draft[self._with_copy[0].name], self._target)
-            copy.compute_at(site)
+            copy = draft[self._copy_name]
+            sweep(copy, self._target)
+            copy.compute_at(*block.site)
+
+    def _offer_rows(self, knobs: Knobs, rows: Var) -> None:
+        room = _MOST_UNROLLED // points(self._unrolled_taps) // knobs["vectors"]
+        heights = range(1, min(rows.extent, _MOST_ROWS, room) + 1)
+        limit = "more would make too much code"
+        knobs.offer(Kind.SPLIT, "tile_rows", heights, default=4, limit=limit)
+        blocks = even_blocks(rows.extent, knobs["tile_rows"], smallest=4)
+        knobs.offer(Kind.SPLIT, "block_rows", blocks, default=256)
+        knobs.offer(Kind.REORDER, "tile_order", [_TAPS_OUTSIDE, _ROWS_OUTSIDE])
+
+    def _block_sizes(self, config: Config) -> dict[Var, int]:
+        if not self._rows:
+            return {self._axis: _VECTORS_PER_BLOCK * self._lanes}
+        return dict.fromkeys(self._outer, 1) | {self._rows: config["block_rows"]}
+
+    @property
+    def _copy_name(self) -> str:
+        return f"{self._formula.name}.padded"
 
     @cached_property
     def _with_copy(self) -> list[Formula]:
         assert self._padded
-        copy, indices = self._padded.copy(f"{self._formula.name}.padded")
-        swap = build.replacer({self._padded.node: build.load(copy.buffer, indices)})
-        return [copy, self._formula.rewritten(swap)]
+        copy = self._padded.copy(self._copy_name)
+        read_copy = build.replacer({self._padded.node: copy.load})
+        return [copy.formula, self._formula.rewritten(read_copy)]

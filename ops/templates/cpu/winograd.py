@@ -1,51 +1,58 @@
 """Winograd's convolution on a CPU. All its stages have their vectors along the channels."""
 
-import math
 from collections.abc import Sequence
 from functools import cache, partial
 
 from tunewright.compiler.backends.cpu.target import CpuTarget
-from tunewright.compiler.graph.definitions import Definition
+from tunewright.compiler.caching import cached_property
+from tunewright.compiler.graph.definitions import Definition, Formula
+from tunewright.compiler.ir.expr import Var
+from tunewright.compiler.rewrites.product import BySide, points
 from tunewright.compiler.rewrites.winograd.convolution import Convolution
 from tunewright.compiler.rewrites.winograd.stages import Stages, Transform, winograd_stages
-from tunewright.ops.templates.cpu import tiles
-from tunewright.ops.templates.cpu.sweep import in_blocks, offer_threads, share, sweep
+from tunewright.compiler.schedule.draft import Draft, StageDraft
+from tunewright.compiler.schedule.remembering import remembered
+from tunewright.ops.templates.cpu import tile_knobs, tiles
+from tunewright.ops.templates.cpu.packing import PACKINGS
+from tunewright.ops.templates.cpu.sweep import axis_loops, sweep, sweep_block
+from tunewright.ops.templates.cpu.threads import in_blocks, offer_threads, share
+from tunewright.ops.templates.cpu.tile_knobs import Shape, TileConfig
 from tunewright.ops.templates.knobs import Config, Kind, Knobs
-from tunewright.ops.templates.template import Draft, Template
+from tunewright.ops.templates.template import Template
 
 
 class WinogradTemplate(Template):
-    def __init__(self, convolution: Convolution, target: CpuTarget) -> None:
+    """For one size of tile. The image is transformed whole, or for each block of the result."""
+
+    def __init__(self, convolution: Convolution, tile_size: int, target: CpuTarget) -> None:
         super().__init__(convolution.contraction.formula)
-        self.algorithms = {f"winograd{size}": size for size in convolution.tile_sizes}
         self._target = target
-        self._lanes = target.lanes(convolution.contraction.reduce.dtype)
-        self._build = cache(partial(winograd_stages, convolution))
-        self._shape = cache(self._shape_for)
+        self._lanes = target.lanes(convolution.contraction.reduction.dtype)
+        self._stages_for_panel = cache(partial(winograd_stages, convolution, tile_size))
 
     def declare(self, knobs: Knobs) -> None:
-        shape, points = self._shape(knobs["algorithm"])
+        shape = self._shape
         knobs.offer(Kind.CHOICE, "vectorize", ["columns"])
         knobs.offer(Kind.CHOICE, "pack_rows", ["whole", "block"])
-        tiles.offer_tile(knobs, shape, self._target, spans_lines=True)
-        tiles.offer_blocks(knobs, shape, self._target, points)
-        filters = points * math.prod([*shape.depth, *shape.sides[1], shape.itemsize])
-        tiles.offer_prefetch(knobs, [0, filters], self._target)
+        tile_knobs.offer_tile(knobs, shape, self._target, may_span_lines=True)
+        tile_knobs.offer_blocks(knobs, shape, self._target, self._products)
+        tile_knobs.offer_prefetch(knobs, self._packed_bytes, self._target)
         offer_threads(knobs, *self.members)
 
     def definitions(self, config: Config) -> Sequence[Definition]:
-        return self._stages(config).definitions
+        return self._stages_for_panel(config["tile_columns"]).definitions
 
     def apply(self, draft: Draft, config: Config) -> None:
-        stages = self._stages(config)
+        stages = self._stages_for_panel(config["tile_columns"])
+        tiling = TileConfig.of(config)
         threads = config["threads"]
         host = draft[stages.host.name]
-        blocks = tiles.block_sizes(stages.product, stages.tiling.digits, config)
-        block, inner = in_blocks(host, blocks, threads)
-        sweep(host, self._target, inner=inner)
-        axes = {axis: axis.name for axis in stages.core.axes}
+        sizes = tiles.block_sizes(stages.product, stages.tiling.digits, tiling)
+        block = in_blocks(host, sizes, threads)
+        sweep_block(host, block.inner, self._target)
+        core = draft[stages.core.name]
         filters = stages.filters.second.name
-        tiles.tile(draft[stages.core.name], stages.product, axes, config, self._lanes, filters)
+        tiles.tile(core, stages.product, axis_loops(stages.core), tiling, self._lanes, filters)
 
         self._transform(draft, stages.result, threads=1)
         in_block = [stages.result.second, stages.core]
@@ -53,43 +60,59 @@ class WinogradTemplate(Template):
             sweep(draft[formula.name], self._target)
             in_block.append(formula)
 
-        padded = draft[stages.tiling.padded.name]
-        outer = sweep(padded, self._target)
-        if config["pack_rows"] == "whole":
-            share(padded, outer, threads)
+        if PACKINGS[config["pack_rows"]].is_whole:
+            self._sweep(draft, stages.tiling.padded, threads)
             self._transform(draft, stages.image, threads)
         else:
+            self._sweep(draft, stages.tiling.padded, threads=1)
             self._transform(draft, stages.image, threads=1)
             in_block += [stages.image.second, stages.tiling.padded]
         for formula in in_block:
-            draft[formula.name].compute_at(block)
-        self._prepare_filters(draft, stages, threads)
+            draft[formula.name].compute_at(*block.site)
 
-    def _prepare_filters(self, draft: Draft, stages: Stages, threads: int) -> None:
         self._transform(draft, stages.filters, threads)
         for formula in (stages.tiling.packed, *stages.guard.of_filters):
-            loops = draft[formula.name]
-            share(loops, sweep(loops, self._target), threads)
+            self._sweep(draft, formula, threads)
+
+    @cached_property
+    def _sample(self) -> Stages:
+        """The product's extents are the same for any width of panel."""
+        return self._stages_for_panel(self._lanes)
+
+    @cached_property
+    def _shape(self) -> Shape:
+        return Shape.of(self._sample.product, self._sample.tiling.digits, self._target)
+
+    @cached_property
+    def _products(self) -> int:
+        return points(self._sample.product.batch)
+
+    @cached_property
+    def _packed_bytes(self) -> BySide[int]:
+        product = self._sample.product
+        weights = self._products * product.steps * points(product.sides.columns)
+        return BySide(rows=0, columns=weights * self._shape.itemsize)
+
+    def _sweep(self, draft: Draft, formula: Formula, threads: int) -> None:
+        stage = draft[formula.name]
+        share(stage, sweep(stage, self._target), threads)
 
     def _transform(self, draft: Draft, transform: Transform, threads: int) -> None:
         """The first half is computed for one vector of the second."""
-        halves = (
-            (transform.first, transform.read_along, transform.down),
-            (transform.second, transform.down, transform.along),
-        )
-        for formula, across, row in halves:
-            loops = draft[formula.name]
-            steps, lanes = loops.split(formula.axes[-1].name, self._lanes)
-            loops.innermost(steps, across.name, row.name, lanes)
-            loops.unroll(row.name)
-            loops.vectorize(lanes)
-        share(loops, loops.names[:-4], threads)
-        draft[transform.first.name].compute_at(loops.site(steps))
+        first = draft[transform.first.name]
+        second = draft[transform.second.name]
+        _unroll_matrix(first, transform.read_along, transform.down, self._lanes)
+        vectors = _unroll_matrix(second, transform.down, transform.along, self._lanes)
+        loops = second.loops
+        share(second, loops[: loops.index(vectors)], threads)
+        first.compute_at(second.name, vectors)
 
-    def _stages(self, config: Config) -> Stages:
-        return self._build(self.algorithms[config["algorithm"]], config["tile_columns"])
 
-    def _shape_for(self, algorithm: str) -> tuple[tiles.Shape, int]:
-        stages = self._build(self.algorithms[algorithm], self._lanes)
-        points = math.prod(axis.extent for axis in stages.product.batch)
-        return tiles.Shape.of(stages.product, stages.tiling.digits, self._target), points
+@remembered
+def _unroll_matrix(stage: StageDraft, across: Var, row: Var, lane_count: int) -> str:
+    """Write out the matrix's rows. Returns the loop over vectors, with the square inside it."""
+    vectors, lanes = stage.split(stage.formula.axes[-1].name, lane_count)
+    stage.innermost(vectors, across.name, row.name, lanes)
+    stage.unroll(row.name)
+    stage.vectorize(lanes)
+    return vectors

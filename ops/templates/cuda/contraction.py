@@ -6,25 +6,52 @@ windows are gathered on the way in, so its matrix never exists in full.
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
+from typing import NamedTuple
 
 from tunewright.compiler.analysis.accesses import is_plain, stride
 from tunewright.compiler.backends.cuda.emitter import MAX_SHARED_BYTES, MAX_THREADS, VECTOR_BYTES
-from tunewright.compiler.graph.definitions import Definition, Formula, unused_name
-from tunewright.compiler.ir import affine, build
-from tunewright.compiler.ir.expr import Buffer, Expr, Var, const
+from tunewright.compiler.graph.definitions import Definition
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.ir.loops import LoopKind
-from tunewright.compiler.rewrites.contraction import COLUMNS, ROWS, Contraction, Product
+from tunewright.compiler.rewrites.contraction import Contraction
+from tunewright.compiler.rewrites.matrix_form import MatrixForm, matrix_form
 from tunewright.compiler.rewrites.padding import PaddedLoad, without_casts
-from tunewright.ops.templates.cuda.grid import THREAD_LIMIT, cooperate, spread
+from tunewright.compiler.rewrites.product import COLUMNS, ROWS, SIDES, Side, by_side, points
+from tunewright.compiler.schedule.draft import Draft, StageDraft
+from tunewright.ops.templates.cuda.grid import THREAD_LIMIT, USUAL_THREADS, bind_threads, spread
 from tunewright.ops.templates.knobs import Config, Kind, Knobs
-from tunewright.ops.templates.template import Draft, Loops, Template, ceil_div, powers_of_two
+from tunewright.ops.templates.sizes import covering, powers_of_two
+from tunewright.ops.templates.template import Template
 
-_SIDES = ["rows", "columns"]
-_REGISTERS_PER_BLOCK, _REGISTERS_PER_THREAD = 65536, 255
-_SPARE_REGISTERS = 56  # for operands and addresses
-_MOST_LOADS_PER_THREAD = 32
+_ORDERS = [["rows", "columns"], ["columns", "rows"]]
 _POINTS_TO_FILL = 2**20
+
+# Along one side.
+_MOST_THREADS = 64
+_USUAL_THREADS = 16
+_LARGEST_TILE = 8
+_LARGEST_BLOCK = 256
+
+_REGISTER_BYTES = 4
+_REGISTERS_PER_BLOCK = 65536
+_REGISTERS_PER_THREAD = 255
+_SPARE_REGISTERS = 56  # for operands and addresses
+
+_SPARE_SHARED_ELEMENTS = 8  # in each step of the depth, for the padding of the two slabs
+_MOST_LOADS_PER_THREAD = 32
+_DEEPEST_SLAB = 32
+_MOST_UNROLLED = 8
+_LONGEST_RUN = 4
+
+
+class _SideLoops(NamedTuple):
+    """A thread's part of a side is some runs of neighbours, between which lie other threads'."""
+
+    blocks: str
+    runs: str
+    threads: str
+    run: str
 
 
 class ContractionTemplate(Template):
@@ -32,156 +59,132 @@ class ContractionTemplate(Template):
         super().__init__(contraction.formula)
         self._contraction = contraction
         self._product = product = contraction.product
-        self._extents = [math.prod(axis.extent for axis in side) for side in product.sides]
+        self._extents = by_side(lambda side: points(product.sides.on(side)))
         self._itemsize = product.total.dtype.itemsize
         # Neighbouring threads go along the result's last axis, so that its stores are coalesced.
-        self._wide = ROWS if product.axes[-1] in product.sides[ROWS] else COLUMNS
-        self._rewritten = cache(self._rewrite)
+        self._wide = ROWS if product.axes[-1] in product.sides.rows else COLUMNS
+        self._rewritten = cache(partial(matrix_form, contraction))
 
     def declare(self, knobs: Knobs) -> None:
-        is_large = self._contraction.formula.buffer.size >= _POINTS_TO_FILL and self._itemsize <= 4
-        threads, sums, blocks = 1, 1, []
-        for name, extent in zip(_SIDES, self._extents):
-            counts = powers_of_two(min(2 * extent - 1, MAX_THREADS // threads, 64))
-            knobs.offer(
-                Kind.THREADS, f"threads_{name}", counts, min(16, ceil_div(extent, 2)), THREAD_LIMIT
-            )
-            threads *= knobs[f"threads_{name}"]
-        registers = min(_REGISTERS_PER_BLOCK // threads, _REGISTERS_PER_THREAD) - _SPARE_REGISTERS
-        for name, extent in zip(_SIDES, self._extents):
-            count = knobs[f"threads_{name}"]
-            most = min(
-                8,
-                ceil_div(extent, count),
-                registers * 4 // max(self._itemsize, 4) // sums,
-                256 // count,
-            )
-            knobs.offer(
-                Kind.SPLIT,
-                f"tile_{name}",
-                powers_of_two(most),
-                8 if is_large else 4,
-                "a thread's sums must fit its registers",
-            )
-            sums *= knobs[f"tile_{name}"]
-            blocks.append(count * knobs[f"tile_{name}"])
-        fitting = MAX_SHARED_BYTES // ((sum(blocks) + 8) * self._itemsize)
-        most = min(
-            2 * self._product.steps - 1,
-            fitting,
-            _MOST_LOADS_PER_THREAD * threads // sum(blocks),
-            32,
-        )
-        knobs.offer(
-            Kind.SPLIT, "block_depth", powers_of_two(most), 8, "both slabs must fit shared memory"
-        )
-        knobs.offer(Kind.SPLIT, "unroll", powers_of_two(min(knobs["block_depth"], 8)), 4)
-        knobs.offer(Kind.SPLIT, "vector", powers_of_two(min(VECTOR_BYTES // self._itemsize, 4)), 4)
-        knobs.offer(Kind.REORDER, "block_order", [_SIDES, _SIDES[::-1]])
+        threads = self._offer_threads(knobs)
+        self._offer_tiles(knobs, threads)
+        self._offer_slab(knobs, threads)
+        unrolled = powers_of_two(min(knobs["block_depth"], _MOST_UNROLLED))
+        knobs.offer(Kind.SPLIT, "unroll", unrolled, default=4)
+        widths = powers_of_two(min(VECTOR_BYTES // self._itemsize, _LONGEST_RUN))
+        knobs.offer(Kind.SPLIT, "vector", widths, default=4)
+        knobs.offer(Kind.REORDER, "block_order", _ORDERS)
 
     def definitions(self, config: Config) -> Sequence[Definition]:
-        blocks = (config[f"threads_{name}"] * config[f"tile_{name}"] for name in _SIDES)
-        return self._rewritten(config["block_depth"], *blocks)
+        return self._form(config).definitions
 
     def apply(self, draft: Draft, config: Config) -> None:
-        first, second, core, *host = (
-            draft[definition.name] for definition in self.definitions(config)
-        )
-        product, wide = self._product, self._wide
-        cut = {}
-        for side, name in enumerate(_SIDES):
-            core.innermost(*(axes := [axis.name for axis in product.sides[side]]))
-            tile = config[f"tile_{name}"]
-            run = (
-                math.gcd(config["vector"], tile, product.sides[side][-1].extent)
-                if side == wide
-                else min(tile, 4)
-            )
-            cut[side] = core.split(core.fuse(axes), tile // run, config[f"threads_{name}"], run)
-        slabs, steps, unrolled = core.split(
-            core.formula.reduce_axes[0].name,
-            config["block_depth"] // config["unroll"],
-            config["unroll"],
-        )
-        outer = [
-            *(axis.name for axis in product.batch),
-            *(cut[_SIDES.index(name)][0] for name in config["block_order"]),
-        ]
-        (_, y_runs, y, y_run), (_, x_runs, x, lanes) = cut[1 - wide], cut[wide]
-        core.innermost(*outer, y, x, slabs, steps, unrolled, y_runs, y_run, x_runs, lanes)
-        core.bind(core.fuse(outer), LoopKind.BLOCK_X)
-        core.bind(y, LoopKind.THREAD_Y)
-        core.bind(x, LoopKind.THREAD_X)
-        core.unroll(unrolled, y_runs, y_run, x_runs)
-        core.vectorize(lanes)
-        extents = core.stage.extents()
-        for side, copy in enumerate((first, second)):
-            self._fill(copy, side, extents[x], extents[y], config)
-            copy.compute_at(core.site(slabs))
-        for loops in host:
-            spread(loops, loops.names, 256)
+        form = self._form(config)
+        core = draft[form.core.name]
+        sides = by_side(lambda side: self._split_side(core, side, config))
+        (depth,) = form.core.reduce_axes
+        unroll = config["unroll"]
+        slabs, steps, unrolled = core.split(depth.name, config["block_depth"] // unroll, unroll)
+        outer = [axis.name for axis in self._product.batch]
+        outer += [sides.on(Side(name)).blocks for name in config["block_order"]]
+        tall = sides.on(self._wide.other)
+        wide = sides.on(self._wide)
+        written_out = [unrolled, tall.runs, tall.run, wide.runs]
+        core.innermost(*outer, tall.threads, wide.threads, slabs, steps, *written_out, wide.run)
+        core.bind(core.fuse(*outer), LoopKind.BLOCK_X)
+        bind_threads(core, tall.threads, wide.threads)
+        core.unroll(*written_out)
+        core.vectorize(wide.run)
 
-    def _fill(self, copy: Loops, side: int, width: int, height: int, config: Config) -> None:
-        """Neighbouring threads read neighbouring elements, 128 bits at a time where they can."""
-        product, (_, depth, across), name = self._product, copy.names, _SIDES[side]
-        source, last = PaddedLoad.of(product.operands[side]), product.sides[side][-1]
-        is_deep = (
+        extents = core.extents
+        for side in SIDES:
+            copy = draft[form.operands.on(side).name]
+            self._fill(copy, side, extents[tall.threads], extents[wide.threads], config)
+            copy.compute_at(core.name, slabs)
+        if form.host:
+            host = draft[form.host.name]
+            spread(host, host.loops, USUAL_THREADS)
+
+    def _offer_threads(self, knobs: Knobs) -> int:
+        """Returns how many a block has."""
+        threads = 1
+        for side, extent in zip(SIDES, self._extents):
+            counts = powers_of_two(min(covering(extent), MAX_THREADS // threads, _MOST_THREADS))
+            usual = min(_USUAL_THREADS, ceil_div(extent, 2))
+            knobs.offer(Kind.THREADS, f"threads_{side}", counts, usual, THREAD_LIMIT)
+            threads *= knobs[f"threads_{side}"]
+        return threads
+
+    def _offer_tiles(self, knobs: Knobs, threads: int) -> None:
+        """The sums that one thread keeps."""
+        registers = min(_REGISTERS_PER_BLOCK // threads, _REGISTERS_PER_THREAD) - _SPARE_REGISTERS
+        room = registers // ceil_div(self._itemsize, _REGISTER_BYTES)
+        is_large = self._contraction.formula.buffer.size >= _POINTS_TO_FILL
+        usual = 8 if is_large and self._itemsize <= _REGISTER_BYTES else 4
+        limit = "a thread's sums must fit its registers"
+        for side, extent in zip(SIDES, self._extents):
+            count = knobs[f"threads_{side}"]
+            most = min(_LARGEST_TILE, ceil_div(extent, count), room, _LARGEST_BLOCK // count)
+            knobs.offer(Kind.SPLIT, f"tile_{side}", powers_of_two(most), usual, limit)
+            room //= knobs[f"tile_{side}"]
+
+    def _offer_slab(self, knobs: Knobs, threads: int) -> None:
+        per_step = _block_size(knobs, ROWS) + _block_size(knobs, COLUMNS)
+        fitting = MAX_SHARED_BYTES // ((per_step + _SPARE_SHARED_ELEMENTS) * self._itemsize)
+        loadable = _MOST_LOADS_PER_THREAD * threads // per_step
+        most = min(covering(self._product.steps), fitting, loadable, _DEEPEST_SLAB)
+        limit = "both slabs must fit shared memory"
+        knobs.offer(Kind.SPLIT, "block_depth", powers_of_two(most), default=8, limit=limit)
+
+    def _form(self, config: Config) -> MatrixForm:
+        blocks = by_side(lambda side: _block_size(config, side))
+        return self._rewritten(config["block_depth"], blocks)
+
+    def _split_side(self, core: StageDraft, side: Side, config: Config) -> _SideLoops:
+        axes = self._product.sides.on(side)
+        loops = [axis.name for axis in axes]
+        tile = config[f"tile_{side}"]
+        if side is self._wide:  # its runs are vectors
+            run = math.gcd(config["vector"], tile, axes[-1].extent)
+        else:
+            run = min(tile, _LONGEST_RUN)
+        core.innermost(*loops)
+        whole = core.fuse(*loops)
+        return _SideLoops(*core.split(whole, tile // run, config[f"threads_{side}"], run))
+
+    def _fill(self, copy: StageDraft, side: Side, height: int, width: int, config: Config) -> None:
+        """All the threads of a block read neighbouring elements, 128 bits at a time if they can."""
+        _, depth, across = copy.loops
+        if self._lies_along_depth(side):
+            order = [across, depth]
+            axis = self._product.depth[-1]
+            length = config["block_depth"]
+        else:
+            order = [depth, across]
+            axis = self._product.sides.on(side)[-1]
+            length = _block_size(config, side)
+        load = without_casts(self._product.operands.on(side))
+        is_contiguous = is_plain(load) and stride(load, axis) == 1
+        run = math.gcd(config["vector"], axis.extent, length) if is_contiguous else 1
+        lanes: list[str] = []
+        if run > 1:
+            order[-1], *lanes = copy.split(order[-1], run)
+        copy.innermost(*order, *lanes)
+        steps, y, x = copy.split(copy.fuse(*order), height, width)
+        copy.unroll(steps)
+        bind_threads(copy, y, x)
+        if lanes:
+            copy.vectorize(*lanes)
+
+    def _lies_along_depth(self, side: Side) -> bool:
+        product = self._product
+        source = PaddedLoad.of(product.operands.on(side))
+        return (
             source is not None
-            and stride(source.load, last) != 1
+            and stride(source.load, product.sides.on(side)[-1]) != 1
             and stride(source.load, product.depth[-1]) == 1
         )
-        order, axis, block = (
-            [depth, across],
-            last,
-            config[f"threads_{name}"] * config[f"tile_{name}"],
-        )
-        if is_deep:
-            order, axis, block = [across, depth], product.depth[-1], config["block_depth"]
-        load = without_casts(product.operands[side])
-        lanes: list[str] = []
-        if (
-            is_plain(load)
-            and stride(load, axis) == 1
-            and (run := math.gcd(config["vector"], axis.extent, block)) > 1
-        ):
-            order[1], *lanes = copy.split(order[1], run)
-        cooperate(copy, order, width, height, lanes)
 
-    def _rewrite(self, slab: int, *blocks: int) -> list[Formula]:
-        """Each operand as a batch of matrices, padded with zeros to whole tiles."""
-        contraction, product, name = (
-            self._contraction,
-            self._product,
-            self._contraction.formula.name,
-        )
-        depth = Var(
-            unused_name("k", {axis.name for axis in product.axes}),
-            slab * ceil_div(product.steps, slab),
-        )
-        copies, reads = [], []
-        for side, (operand, block) in enumerate(zip(product.operands, blocks)):
-            groups = (product.batch, product.depth, product.sides[side])
-            shapes = [tuple(axis.extent for axis in group) for group in groups]
-            padded = (
-                math.prod(shapes[0]),
-                depth.extent,
-                block * ceil_div(self._extents[side], block),
-            )
-            axes = tuple(map(Var, ("batch", "k", "across"), padded))
-            values: dict[Var, Expr] = {}
-            for group, shape, axis in zip(groups, shapes, axes):
-                values.update(zip(group, affine.unflatten(axis, shape)))
-            is_real = build.all_of(
-                affine.below(axis, math.prod(shape)) for axis, shape in zip(axes, shapes)
-            )
-            body = build.select(is_real, build.substitute(operand, values), const(0, operand.dtype))
-            copies.append(
-                Formula(Buffer(f"{name}.{_SIDES[side]}", padded, operand.dtype), axes, body)
-            )
-            at = (affine.flatten(groups[0], shapes[0]), depth, affine.flatten(groups[2], shapes[2]))
-            reads.append(build.load(copies[-1].buffer, at))
-        staged = Product(product.axes, (depth,), (reads[ROWS], reads[COLUMNS]))
-        if contraction.is_direct:
-            return [*copies, contraction.with_total(staged.total)]
-        core = staged.formula(f"{name}.core", None)
-        return [*copies, core, contraction.reading(core)]
+
+def _block_size(values: Config | Knobs, side: Side) -> int:
+    return int(values[f"threads_{side}"] * values[f"tile_{side}"])

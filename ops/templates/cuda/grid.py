@@ -6,58 +6,70 @@ from tunewright.compiler.analysis.accesses import stride, term_loads, widest_dty
 from tunewright.compiler.backends.cuda.emitter import MAX_THREADS, VECTOR_BYTES
 from tunewright.compiler.graph.definitions import Formula
 from tunewright.compiler.ir.expr import LAZY, Var, walk
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.ir.loops import LoopKind
 from tunewright.compiler.lowering.threads import WARP
+from tunewright.compiler.schedule.draft import StageDraft
 from tunewright.ops.templates.knobs import Kind, Knobs
-from tunewright.ops.templates.template import Loops, powers_of_two
+from tunewright.ops.templates.sizes import powers_of_two
 
 THREAD_LIMIT = f"a block has {MAX_THREADS} threads at most"
+USUAL_THREADS = 256
+
+_MOST_LANES = 8
+_USUAL_TERMS_PER_THREAD = 8
 
 
-def offer_threads(
-    knobs: Knobs,
-    default: int = 256,
-    name: str = "threads",
-    least: int = WARP,
-    most: int = MAX_THREADS,
-) -> None:
-    knobs.offer(Kind.THREADS, name, powers_of_two(most, min(least, most)), default, THREAD_LIMIT)
+def offer_threads(knobs: Knobs) -> None:
+    counts = powers_of_two(MAX_THREADS, WARP)
+    knobs.offer(Kind.THREADS, "threads", counts, USUAL_THREADS, THREAD_LIMIT)
+
+
+def offer_rows_of_threads(knobs: Knobs, rows: int, length: int, most_usual: int) -> None:
+    """How many threads go along a row of that length, and how many of the rows a block takes."""
+    usual = min(ceil_div(length, _USUAL_TERMS_PER_THREAD), most_usual)
+    knobs.offer(Kind.THREADS, "threads", powers_of_two(MAX_THREADS, least=2), usual, THREAD_LIMIT)
+    threads = knobs["threads"]
+    counts = powers_of_two(min(MAX_THREADS // threads, rows))
+    knobs.offer(Kind.THREADS, "block_rows", counts, ceil_div(USUAL_THREADS, threads), THREAD_LIMIT)
 
 
 def vector_widths(formula: Formula, axis: Var) -> list[int]:
     """Those that make whole loads of up to 128 bits."""
     is_contiguous = all(stride(load, axis) in (0, 1) for load in term_loads(formula))
-    is_even = not any(e.mode is LAZY and axis in e.args[0].variables for e in walk(formula.body))
-    most = (
-        min(VECTOR_BYTES // widest_dtype(formula).itemsize, 8) if is_contiguous and is_even else 1
-    )
+    guards = [expr.args[0] for expr in walk(formula.body) if expr.mode is LAZY]
+    if not is_contiguous or any(axis in guard.variables for guard in guards):
+        return [1]
+    most = min(VECTOR_BYTES // widest_dtype(formula).itemsize, _MOST_LANES)
     return [width for width in powers_of_two(most) if axis.extent % width == 0]
 
 
-def spread(loops: Loops, outer: Sequence[str], threads: int, items: int = 1) -> list[str]:
+def spread(stage: StageDraft, outer: Sequence[str], threads: int, items: int = 1) -> list[str]:
     """Give each thread that many points of these loops, a block's width apart.
 
     Returns the loop over a thread's points, which is left just inside the bound ones.
     """
     if not outer:
         return []
-    loops.outermost(*outer)
-    blocks, own, thread = loops.split(loops.fuse(outer), items, threads)
-    loops.outermost(blocks, thread, own)
-    loops.bind(blocks, LoopKind.BLOCK_X)
-    loops.bind(thread, LoopKind.THREAD_X)
-    loops.unroll(own)
+    stage.outermost(*outer)
+    blocks, own, thread = stage.split(stage.fuse(*outer), items, threads)
+    stage.outermost(blocks, thread, own)
+    stage.bind(blocks, LoopKind.BLOCK_X)
+    stage.bind(thread, LoopKind.THREAD_X)
+    stage.unroll(own)
     return [own]
 
 
-def cooperate(
-    loops: Loops, order: Sequence[str], width: int, height: int, lanes: Sequence[str] = ()
-) -> None:
-    """All the threads of a block fill a tile, with neighbours along the last of these loops."""
-    loops.innermost(*order, *lanes)
-    steps, y, x = loops.split(loops.fuse(order), height, width)
-    loops.unroll(steps)
-    loops.bind(y, LoopKind.THREAD_Y)
-    loops.bind(x, LoopKind.THREAD_X)
-    for lane in lanes:
-        loops.vectorize(lane)
+def along_threads(stage: StageDraft, inner: Sequence[str], threads: int, vector: int) -> None:
+    """A row of threads steps through these innermost loops together."""
+    *before, last = inner
+    if vector > 1:
+        last, lanes = stage.split(last, vector)
+        stage.vectorize(lanes)
+    _, thread = stage.split(stage.fuse(*before, last), threads)
+    stage.bind(thread, LoopKind.THREAD_X)
+
+
+def bind_threads(stage: StageDraft, y: str, x: str) -> None:
+    stage.bind(y, LoopKind.THREAD_Y)
+    stage.bind(x, LoopKind.THREAD_X)

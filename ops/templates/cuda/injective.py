@@ -1,12 +1,15 @@
 """Stages without a reduction."""
 
+from typing import NamedTuple
+
 from tunewright.compiler.analysis.accesses import is_plain, stride
 from tunewright.compiler.graph.definitions import Formula
 from tunewright.compiler.ir.expr import Expr, Var, certain_loads
 from tunewright.compiler.ir.loops import LoopKind
-from tunewright.ops.templates.cuda.grid import offer_threads, spread, vector_widths
+from tunewright.compiler.schedule.draft import Draft
+from tunewright.ops.templates.cuda.grid import bind_threads, offer_threads, spread, vector_widths
 from tunewright.ops.templates.knobs import Config, Kind, Knobs
-from tunewright.ops.templates.template import Draft, Template
+from tunewright.ops.templates.template import Template
 
 _TILE = 32
 _SHORTEST_TRANSPOSED = 8
@@ -20,30 +23,37 @@ class InjectiveTemplate(Template):
 
     def declare(self, knobs: Knobs) -> None:
         offer_threads(knobs)
-        knobs.offer(Kind.SPLIT, "vector", self._widths, 4, "it must divide the last axis")
+        limit = "it must divide the last axis"
+        knobs.offer(Kind.SPLIT, "vector", self._widths, default=4, limit=limit)
         knobs.offer(Kind.SPLIT, "unroll", [1, 2, 4])
 
     def apply(self, draft: Draft, config: Config) -> None:
-        loops = draft[self._formula.name]
-        outer = [axis.name for axis in self._formula.axes]
+        stage = draft[self._formula.name]
+        outer = stage.loops
         if config["vector"] > 1:
-            outer[-1], lanes = loops.split(outer[-1], config["vector"])
-            loops.vectorize(lanes)
-        spread(loops, outer, config["threads"], config["unroll"])
+            outer[-1], lanes = stage.split(outer[-1], config["vector"])
+            stage.vectorize(lanes)
+        spread(stage, outer, config["threads"], config["unroll"])
 
 
-def crossing(formula: Formula) -> tuple[Expr, Var] | None:
-    """A load that lies along another axis than the result does, and that axis."""
+class Crossing(NamedTuple):
+    """A load that lies along another axis than the result does."""
+
+    load: Expr
+    axis: Var
+
+
+def crossing(formula: Formula) -> Crossing | None:
     if not formula.axes or formula.axes[-1].extent < _SHORTEST_TRANSPOSED:
         return None
     *others, last = formula.axes
+    buffers = [load.buffer for load in formula.loads]
     for load in certain_loads(formula.body):
-        is_alone = sum(other.buffer is load.buffer for other in formula.loads) == 1
-        if is_alone and is_plain(load) and abs(stride(load, last) or 0) > 1:
-            for axis in (
-                x for x in others if stride(load, x) == 1 and x.extent >= _SHORTEST_TRANSPOSED
-            ):
-                return load, axis
+        if buffers.count(load.buffer) > 1 or not is_plain(load) or stride(load, last) in (-1, 0, 1):
+            continue
+        for axis in others:
+            if stride(load, axis) == 1 and axis.extent >= _SHORTEST_TRANSPOSED:
+                return Crossing(load, axis)
     return None
 
 
@@ -54,36 +64,33 @@ class TransposeTemplate(Template):
         super().__init__(formula)
         found = crossing(formula)
         assert found
-        self._formula, (self._load, self._across) = formula, found
+        self._formula = formula
+        self._crossing = found
 
     def declare(self, knobs: Knobs) -> None:
         offer_threads(knobs)
         knobs.offer(Kind.SPLIT, "block_rows", [_TILE, 2 * _TILE])
 
     def apply(self, draft: Draft, config: Config) -> None:
-        loops, (*others, last), height = (
-            draft[self._formula.name],
-            self._formula.axes,
-            config["threads"] // _TILE,
-        )
-        others.remove(self._across)
-        layout = [
-            axis.name for axis in (*others, last, self._across) if axis in self._load.variables
-        ]
-        copy = loops.cache_read([self._load.buffer.name], layout)
-        columns, x = loops.split(last.name, _TILE)
-        rows, steps, y = loops.split(self._across.name, config["block_rows"] // height, height)
-        loops.innermost(rows, columns, y, x, steps)
-        loops.bind(
-            blocks := loops.fuse([*(axis.name for axis in others), rows, columns]), LoopKind.BLOCK_X
-        )
-        *_, tall, wide = copy.names
-        (down, copy_y), (along, copy_x) = copy.split(tall, height), copy.split(wide, _TILE)
-        for stage, row, column, unrolled in (
-            (loops, y, x, [steps]),
-            (copy, copy_y, copy_x, [down, along]),
-        ):
-            stage.bind(row, LoopKind.THREAD_Y)
-            stage.bind(column, LoopKind.THREAD_X)
-            stage.unroll(*unrolled)
-        copy.compute_at(loops.site(blocks))
+        stage = draft[self._formula.name]
+        load, across = self._crossing
+        *others, last = self._formula.axes
+        others.remove(across)
+        layout = tuple(axis.name for axis in (*others, last, across) if axis in load.variables)
+        copy = stage.cache_read(load.buffer.name, layout)
+
+        height = config["threads"] // _TILE
+        columns, x = stage.split(last.name, _TILE)
+        rows, steps, y = stage.split(across.name, config["block_rows"] // height, height)
+        stage.innermost(rows, columns, y, x, steps)
+        blocks = stage.fuse(*(axis.name for axis in others), rows, columns)
+        stage.bind(blocks, LoopKind.BLOCK_X)
+        bind_threads(stage, y, x)
+        stage.unroll(steps)
+
+        *_, tall, wide = copy.loops
+        down, copy_y = copy.split(tall, height)
+        along, copy_x = copy.split(wide, _TILE)
+        bind_threads(copy, copy_y, copy_x)
+        copy.unroll(down, along)
+        copy.compute_at(stage.name, blocks)

@@ -4,18 +4,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tunewright.compiler.graph.definitions import Routine
+from tunewright.compiler.schedule.draft import StageDraft
 from tunewright.ops.routines.csr import csr_product
 from tunewright.ops.routines.entries import Sorting
 from tunewright.ops.routines.rank_merge import rank_merge
 from tunewright.ops.routines.scatter import scatter
 from tunewright.ops.templates.cuda.grid import offer_threads, spread
 from tunewright.ops.templates.knobs import Kind, Knobs
-from tunewright.ops.templates.template import (
-    Loops,
-    RoutineTemplate,
-    Template,
-    powers_of_two,
-)
+from tunewright.ops.templates.sizes import powers_of_two
+from tunewright.ops.templates.template import RoutineTemplate, Template
+
+_LONGEST_FIRST_RUN = 128
+_MOST_SPARSE_COLUMNS = 4
+_MOST_SCATTER_PARTS = 2**16
+_USUAL_ELEMENTS_PER_PART = 64
 
 
 def routine_template(routine: Routine) -> Template:
@@ -29,14 +31,15 @@ def routine_template(routine: Routine) -> Template:
 
 
 class _Spread(RoutineTemplate):
-    def share(self, loops: Loops, threads: int) -> None:
-        spread(loops, loops.names, threads)
+    def share(self, stage: StageDraft, threads: int) -> None:
+        spread(stage, stage.loops, threads)
 
 
 class _Sort(_Spread):
     def declare(self, knobs: Knobs) -> None:
         longest = 2 ** Sorting(self.pattern, self.routine.outputs).position_bits
-        knobs.offer(Kind.SPLIT, "first_run", powers_of_two(min(longest, 128), 2), 32)
+        lengths = powers_of_two(min(longest, _LONGEST_FIRST_RUN), least=2)
+        knobs.offer(Kind.SPLIT, "first_run", lengths, default=32)
         offer_threads(knobs)
 
     def build(self, **settings: Any) -> Sequence[Routine]:
@@ -45,7 +48,9 @@ class _Sort(_Spread):
 
 class _Sparse(_Spread):
     def declare(self, knobs: Knobs) -> None:
-        knobs.offer(Kind.SPLIT, "vector", powers_of_two(min(self.routine.outputs[0].shape[1], 4)))
+        (output,) = self.routine.outputs
+        _, columns = output.shape
+        knobs.offer(Kind.SPLIT, "vector", powers_of_two(min(columns, _MOST_SPARSE_COLUMNS)))
         offer_threads(knobs)
 
     def build(self, **settings: Any) -> Sequence[Routine]:
@@ -54,8 +59,9 @@ class _Sparse(_Spread):
 
 class _Scatter(_Spread):
     def declare(self, knobs: Knobs) -> None:
-        size = self.routine.outputs[0].size
-        knobs.offer(Kind.SPLIT, "parts", powers_of_two(min(size, 2**16)), max(size // 64, 1))
+        (output,) = self.routine.outputs
+        counts = powers_of_two(min(output.size, _MOST_SCATTER_PARTS))
+        knobs.offer(Kind.SPLIT, "parts", counts, max(output.size // _USUAL_ELEMENTS_PER_PART, 1))
         offer_threads(knobs)
 
     def build(self, **settings: Any) -> Sequence[Routine]:

@@ -1,0 +1,71 @@
+"""A contraction over plain matrices: each operand gathered into `[batch, k, across]`.
+
+The matrices are padded with zeros to whole blocks, so that the product needs no guard on them.
+"""
+
+from typing import NamedTuple
+
+from tunewright.compiler.graph.definitions import Formula, unused_name
+from tunewright.compiler.ir import affine, build
+from tunewright.compiler.ir.expr import Buffer, Expr, Var, const
+from tunewright.compiler.ir.integers import ceil_div
+from tunewright.compiler.rewrites.contraction import Contraction
+from tunewright.compiler.rewrites.product import BySide, Product, Side, by_side, points
+
+
+class MatrixForm(NamedTuple):
+    operands: BySide[Formula]
+    core: Formula  # of the sums
+    host: Formula | None  # which reads the core, unless that has the result's own axes
+
+    @property
+    def definitions(self) -> list[Formula]:
+        definitions = [*self.operands, self.core]
+        return [*definitions, self.host] if self.host else definitions
+
+
+def matrix_form(contraction: Contraction, block_depth: int, blocks: BySide[int]) -> MatrixForm:
+    product = contraction.product
+    name = unused_name("k", {axis.name for axis in product.axes})
+    depth = Var(name, _rounded_up(product.steps, block_depth))
+    matrices = by_side(lambda side: _matrices(contraction, side, depth.extent, blocks.on(side)))
+
+    def element(side: Side) -> Expr:
+        indices = (_flat(product.batch), depth, _flat(product.sides.on(side)))
+        return build.load(matrices.on(side).buffer, indices)
+
+    plain = Product(product.axes, (depth,), by_side(element))
+    if contraction.is_direct:
+        return MatrixForm(matrices, contraction.with_total(plain.total), host=None)
+    core = plain.formula(contraction.stage_name("core"))
+    return MatrixForm(matrices, core, contraction.reading(core))
+
+
+def _matrices(contraction: Contraction, side: Side, steps: int, block: int) -> Formula:
+    product = contraction.product
+    operand = product.operands.on(side)
+    own = product.sides.on(side)
+    gathered = {
+        Var("batch", points(product.batch)): product.batch,
+        Var("k", steps): list(product.depth),
+        Var("across", _rounded_up(points(own), block)): own,
+    }
+    values: dict[Var, Expr] = {}
+    for flat, axes in gathered.items():
+        values.update(zip(axes, affine.unflatten(flat, _shape(axes))))
+    is_real = build.all_of(affine.below(flat, points(axes)) for flat, axes in gathered.items())
+    body = build.select(is_real, build.substitute(operand, values), const(0, operand.dtype))
+    buffer = Buffer(contraction.stage_name(side), _shape(list(gathered)), operand.dtype)
+    return Formula(buffer, tuple(gathered), body)
+
+
+def _flat(axes: list[Var]) -> Expr:
+    return affine.flatten(axes, _shape(axes))
+
+
+def _shape(axes: list[Var]) -> tuple[int, ...]:
+    return tuple(axis.extent for axis in axes)
+
+
+def _rounded_up(extent: int, unit: int) -> int:
+    return unit * ceil_div(extent, unit)
