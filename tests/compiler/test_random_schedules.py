@@ -10,6 +10,7 @@ from hypothesis import Phase, given, settings, strategies as st
 import tunewright as tw
 from support.arrays import random_array
 from support.checking import EXTRA_SAMPLES, assert_same, run
+from tunewright.compiler.schedule.nesting import check_nesting
 from tunewright.tuner.measuring.reference import evaluate
 
 # Whole numbers, so that a float sum is exact in any order.
@@ -29,62 +30,87 @@ WORKLOADS = [
 def case(workload):
     task = tw.Task.parse(workload)
     inputs = [
-        random_array(p.shape, "int8", n).astype(p.dtype)
-        for n, p in enumerate(task.signature.inputs)
+        random_array(parameter.shape, "int8", seed).astype(parameter.dtype)
+        for seed, parameter in enumerate(task.signature.inputs)
     ]
     return task, inputs, evaluate(task.graph, inputs)
 
 
-def random_step(schedule, draw):
-    names = list(schedule.stages)
-    stage = draw(st.sampled_from(names))
+SIZES = st.sampled_from([1, 2, 3, 4, 5, 8, 16])
+
+
+def split(schedule, stage, loop, draw):
+    return schedule.split(stage, loop, *draw(st.lists(SIZES, min_size=1, max_size=2)))
+
+
+def fuse(schedule, stage, loop, draw):
     loops = schedule.loops(stage)
-    sizes = st.sampled_from([1, 2, 3, 4, 5, 8, 16])
-    step = draw(st.sampled_from(STEPS))
+    position = loops.index(loop)
+    return schedule.fuse(stage, *loops[position : position + 2])
+
+
+def reorder(schedule, stage, loop, draw):
+    return schedule.reorder(stage, *draw(st.permutations(schedule.loops(stage))))
+
+
+def vectorize(schedule, stage, loop, draw):
+    draft = schedule.draft()
+    draft[stage].innermost(loop)
+    draft[stage].vectorize(loop)
+    return draft.schedule
+
+
+def compute_at(schedule, stage, loop, draw):
+    """The last few stages before it, since each must be there before what it reads can."""
+    names = list(schedule.stages)
+    earlier = names[: names.index(stage)]
+    for producer in reversed(earlier[-draw(st.integers(1, 3)) :]):
+        schedule = schedule.compute_at(producer, stage, loop)
+    return schedule
+
+
+def prefetch(schedule, stage, loop, draw):
+    reads = sorted(buffer.name for buffer in schedule.stage(stage).definition.reads)
+    return schedule.prefetch(stage, draw(st.sampled_from(reads or [""])), loop)
+
+
+def cache_read(schedule, stage, loop, draw):
+    loads = sorted(schedule.stage(stage).definition.loads, key=lambda load: load.buffer.name)
+    if not loads:
+        return schedule
+    load = draw(st.sampled_from(loads))
+    axes = draw(st.permutations(sorted(axis.name for axis in load.variables)))
+    blocks = [(axes[0], draw(SIZES))] if axes else []
+    return schedule.cache_read(stage, load.buffer.name, [*axes, *blocks])
+
+
+# For the steps that need more than a loop.
+WITH_ARGUMENTS = {
+    step.__name__: step
+    for step in (split, fuse, reorder, vectorize, compute_at, prefetch, cache_read)
+}
+WEIGHTS = {
+    "split": 3, "fuse": 1, "reorder": 2, "unroll": 1, "vectorize": 2, "parallel": 1,
+    "cache_write": 1, "cache_read": 1, "rfactor": 1, "prefetch": 1, "inline": 1, "compute_at": 2,
+}  # fmt: skip
+STEPS = st.sampled_from([step for step, weight in WEIGHTS.items() for _ in range(weight)])
+
+
+def random_step(schedule, draw):
+    stage = draw(st.sampled_from(list(schedule.stages)))
+    loops = schedule.loops(stage)
+    step = draw(STEPS)
     if step == "inline" or not loops:
         return schedule.inline(stage)
     loop = draw(st.sampled_from(loops))
-    match step:
-        case "split":
-            return schedule.split(stage, loop, *draw(st.lists(sizes, min_size=1, max_size=2)))
-        case "fuse":
-            return schedule.fuse(stage, *loops[loops.index(loop) :][:2])
-        case "reorder":
-            return schedule.reorder(stage, *draw(st.permutations(loops)))
-        case "vectorize":
-            return schedule.reorder(stage, *(x for x in loops if x != loop), loop).vectorize(
-                stage, loop
-            )
-        case "compute_at":
-            for producer in reversed(
-                names[max(names.index(stage) - draw(st.integers(1, 3)), 0) : names.index(stage)]
-            ):
-                schedule = schedule.compute_at(producer, stage, loop)
-            return schedule
-        case "prefetch":
-            reads = sorted(buffer.name for buffer in schedule.stage(stage).definition.reads)
-            return schedule.prefetch(stage, draw(st.sampled_from(reads or [""])), loop)
-        case "cache_read":
-            reads = sorted(
-                schedule.stage(stage).definition.loads, key=lambda load: load.buffer.name
-            ) or [None]
-            if load := draw(st.sampled_from(reads)):
-                axes = draw(st.permutations(sorted(var.name for var in load.variables)))
-                return schedule.cache_read(
-                    stage, load.buffer.name, [*axes, *((x, draw(sizes)) for x in axes[:1])]
-                )
-            return schedule
+    if step in WITH_ARGUMENTS:
+        return WITH_ARGUMENTS[step](schedule, stage, loop, draw)
     return getattr(schedule, step)(stage, loop)
 
 
-STEPS = """split split split fuse reorder reorder unroll vectorize vectorize parallel
-cache_write cache_read rfactor prefetch inline compute_at compute_at""".split()  # noqa: SIM905
-
-
 @pytest.mark.parametrize("workload", WORKLOADS)
-@settings(
-    max_examples=50 * (1 + 4 * EXTRA_SAMPLES), phases=[Phase.generate]
-)  # shrinking takes minutes
+# Shrinking takes minutes.
+@settings(max_examples=50 * (1 + 4 * EXTRA_SAMPLES), phases=[Phase.generate])
 @given(st.data())
 def test_a_random_schedule_changes_nothing(workload, data):
     task, inputs, expected = case(workload)
@@ -92,6 +118,7 @@ def test_a_random_schedule_changes_nothing(workload, data):
     for _ in range(data.draw(st.integers(4, 16))):
         with contextlib.suppress(tw.ScheduleError):
             schedule = random_step(schedule, data.draw)
+        check_nesting(schedule.stages)  # a step checks only the stages that it concerns
     try:
         kernel = tw.build(schedule)
     except tw.ScheduleError as error:

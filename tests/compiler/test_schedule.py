@@ -20,6 +20,15 @@ def two_stages(length=48):
     return tw.Task(function, tw.placeholder(length)).schedule()
 
 
+def three_stages():
+    def function(x):
+        first = tw.compute((8, 8), lambda i, j: x[i, j] * 2, "first")
+        second = tw.compute((8, 8), lambda i, j: first[i, j] + 1, "second")
+        return tw.compute((8, 8), lambda i, j: second[i, j] * 3, "third")
+
+    return tw.Task(function, tw.placeholder((8, 8))).schedule()
+
+
 def tiled():
     s = product().cache_read("dense", "weight", ["j", "k", ("j", 8)])
     s = s.split("dense", "i", 4).split("dense", "j", 8).split("dense", "k", 12)
@@ -53,10 +62,11 @@ def test_the_schedule_of_a_config_keeps_the_tasks_shapes():
 def test_a_step_leaves_its_schedule_alone():
     before = product()
     after = before.split("dense", "i", 4)
-    assert (before.loops("dense"), after.loops("dense")) == (
-        ["i", "j", "k"],
-        ["i_0", "i_1", "j", "k"],
-    )
+    assert before.loops("dense") == ["i", "j", "k"]
+    assert after.loops("dense") == ["i_0", "i_1", "j", "k"]
+
+
+def test_steps_replay_to_the_same_loops():
     assert tw.loop_nest(product().replay(tiled().steps)) == tw.loop_nest(tiled())
 
 
@@ -66,11 +76,23 @@ def test_a_step_leaves_its_schedule_alone():
         (lambda s: s.split("dnese", "i", 4), "did you mean 'dense'"),
         (lambda s: s.split("dense", "x", 4), "Choose from: i, j, k"),
         (lambda s: s.split("dense", "i", 0), "positive integers"),
+        (lambda s: s.split("dense", "i"), "positive integers"),
+        (lambda s: s.split("dense", "i", [4]), "positive integers"),
+        (lambda s: s.reorder("dense", ["j", "i"]), "unknown loop"),
+        (lambda s: s.reorder("dense", "j", "j"), "named twice in j, j"),
+        (lambda s: s.unroll("dense", "i").split("dense", "i", 2), "already is unrolled"),
+        (lambda s: s.cache_write("dense", "i").fuse("dense", "i", "j"), "holds an accumulator"),
+        (lambda s: s.bind("dense", "i", "blockIdx.x").bind("dense", "j", "blockIdx.x"), "already"),
+        (lambda s: s.prefetch("dense", "wieght", "i"), "did you mean 'weight'"),
+        (lambda s: s.cache_read("dense", "wieght"), "did you mean 'weight'"),
+        (lambda s: s.cache_read("dense", "weight", ["j", "x"]), "unknown axis 'x'"),
+        (lambda s: s.cache_read("dense", "weight", ["i", "k"]), "reads them along j, k"),
         (lambda s: s.parallel("dense", "k"), "would race.*rfactor.*i, j"),
         (lambda s: s.parallel("dense", "i", 1025), "from 1 to 1024"),
         (lambda s: s.parallel("dense", "i").parallel("dense", "j"), "two parallel loops"),
         (lambda s: s.fuse("dense", "j", "k"), "fuse each kind apart"),
         (lambda s: s.fuse("dense", "i", "k"), "adjacent"),
+        (lambda s: s.fuse("dense", "i"), "two or more"),
         (lambda s: s.vectorize("dense", "i"), "must be the innermost"),
         (lambda s: s.inline("dense"), "is an output"),
         (lambda s: s.rfactor("dense", "i"), "not a reduction loop"),
@@ -81,6 +103,42 @@ def test_a_step_leaves_its_schedule_alone():
 def test_illegal_steps_say_why(step, message):
     with pytest.raises(tw.ScheduleError, match=message):
         step(product())
+
+
+def test_a_remembered_step_does_not_admit_an_equal_argument_of_another_type():
+    s = product()
+    s.split("dense", "i", 4).parallel("dense", "j", 2)
+    with pytest.raises(tw.ScheduleError, match="positive integers"):
+        s.split("dense", "i", 4.0)
+    with pytest.raises(tw.ScheduleError, match="from 1 to 1024"):
+        s.split("dense", "i", 4).parallel("dense", "j", 2.0)
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (lambda s: s.split("third", "i", 2), "which this step would remove"),
+        (lambda s: s.reorder("third", "j", "i").vectorize("third", "i"), "a vector loop"),
+        (lambda s: s.bind("first", "j", "blockIdx.x"), "binds blocks of its own"),
+        (lambda s: s.bind("second", "j", "threadIdx.x"), "second reads it for the whole block"),
+        (lambda s: s.prefetch("second", "first", "i"), "second prefetches it"),
+        (lambda s: s.compute_at("first", "third", "j"), "second reads it outside that loop"),
+        (lambda s: s.cache_read("second", "first"), "first_packed reads it outside that loop"),
+        (lambda s: s.compute_at("second", "first", "i"), "first does not use second"),
+        (lambda s: s.parallel("first", "j").parallel("third", "i"), "first would run inside two"),
+        (lambda s: s.parallel("third", "i").parallel("first", "j"), "first would run inside two"),
+    ],
+)
+def test_a_step_that_would_break_the_nesting_is_refused(step, message):
+    nested = three_stages().compute_at("second", "third", "i").compute_at("first", "third", "i")
+    with pytest.raises(tw.ScheduleError, match=message):
+        step(nested)
+
+
+def test_a_reader_cannot_move_out_of_the_loop_that_computes_what_it_reads():
+    nested = three_stages().compute_at("second", "third", "j").compute_at("first", "third", "j")
+    with pytest.raises(tw.ScheduleError, match="second reads it outside that loop"):
+        nested.compute_at("second", "third", "i")
 
 
 def test_too_much_code_is_refused():
@@ -118,4 +176,5 @@ def test_only_a_sum_is_fused_into_multiply_adds():
 def test_a_fold_of_lanes_is_shown_by_name():
     plain = tw.Task.parse("argmax(f32[4,64], axis=1)").schedule()
     shown = tw.loop_nest(plain.split("argmax", "k1", 8).vectorize("argmax", "k1_1"))
-    assert ("argmax_of_lanes(" in shown, "shuffle" in shown) == (True, False)
+    assert "argmax_of_lanes(" in shown
+    assert "shuffle" not in shown

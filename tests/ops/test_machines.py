@@ -13,7 +13,8 @@ from tunewright.compiler.lowering.expand import MAX_LANES
 from tunewright.tuner.measuring.inputs import random_inputs
 from tunewright.tuner.measuring.reference import Reference
 
-WORKLOADS = [
+# These join vectors into longer ones.
+SWEEPS = [
     "add(u8[37,1100], u8[37,1100])",
     "transpose(i8[130,300])",
     "max(i8[9,3000], axis=1)",
@@ -21,6 +22,9 @@ WORKLOADS = [
     "subtract(u8[9,2000], min(u8[9,2000], axis=1, keepdims=True))",
     "nn.softmax(f32[300,333])",
     "nn.pool(u8[1,3,9,700], 3, 1, 1)",
+]
+WORKLOADS = [
+    *SWEEPS,
     "nn.dense(f32[29,300], const(f32[270,300]))",
     "nn.dense(i8[29,70], const(i8[90,70]), out_dtype='int32')",
     "nn.conv2d_nchw(f32[1,20,15,30], const(f32[70,20,3,3]), padding=1)",
@@ -29,21 +33,24 @@ WORKLOADS = [
 
 
 def configs(task, target, count):
-    space, generator = task.space(target), np.random.default_rng(0)
+    space = task.space(target)
+    generator = np.random.default_rng(0)
     return [space.default, *(space.sample(generator) for _ in range(count))]
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)
 def test_configs_compile_for_the_machine_and_are_right_at_its_widths(machine, workload):
-    task, here = tw.Task.parse(workload), runnable_here(machine)
-    assert machine.compile(task.schedule(configs(task, machine, 1)[1], machine)).code
+    task = tw.Task.parse(workload)
+    _, sampled = configs(task, machine, 1)
+    assert machine.compile(task.schedule(sampled, machine)).code
+    here = runnable_here(machine)
     inputs = random_inputs(task.graph)
     reference = Reference(task.graph, inputs)
     for config in configs(task, here, 1):
         assert reference.fault(run(tw.build(task, here, config), inputs)) == "", config
 
 
-@pytest.mark.parametrize("workload", WORKLOADS[:7])
+@pytest.mark.parametrize("workload", SWEEPS)
 def test_no_config_has_too_many_lanes(machine, workload):
     task = tw.Task.parse(workload)
     lanes = {
@@ -61,7 +68,8 @@ def test_no_config_has_too_many_lanes(machine, workload):
 )
 def test_caches_choose_defaults_and_never_which_configs_are_legal(machine, workload):
     task = tw.Task.parse(workload)
-    small, large = (replace(machine, caches=(2**15, size, 2**25)) for size in (2**17, 2**22))
+    small = replace(machine, caches=(2**15, 2**17, 2**25))
+    large = replace(machine, caches=(2**15, 2**22, 2**25))
     assert all(config in task.space(large) for config in configs(task, small, 40))
     assert all(config in task.space(small) for config in configs(task, large, 40))
     assert [task.space(each).default["prefetch"] for each in (small, large)] == [True, False]

@@ -1,26 +1,34 @@
 """Winograd's convolution is accurate for each output, against the values that it reads."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
 import tunewright as tw
 from support import references
 from support.arrays import random_array
+from tunewright.compiler.rewrites.winograd.matrices import POINTS, Matrices
 
-IMAGE, FILTERS = (2, 12, 22, 19), (20, 12, 3, 3)
+IMAGE = (2, 12, 22, 19)
+FILTERS = (20, 12, 3, 3)
 
 
 @pytest.fixture(scope="module", params=["winograd2", "winograd3", "winograd4"])
 def kernels(request):
     task = tw.Task.parse(f"nn.conv2d_nchw(f32{list(IMAGE)}, const(f32{list(FILTERS)}), padding=1)")
-    space, generator = task.space(), np.random.default_rng(0)
+    space = task.space()
+    generator = np.random.default_rng(0)
     fixed = {"algorithm": request.param}
     configs = [space.nearest(fixed), space.sample(generator, fixed | {"pack_rows": "block"})]
     return [tw.build(task, config=config) for config in configs]
 
 
 def assert_accurate(kernels, x, w):
-    """Within 1e-5 of the largest value in an output's window times the size of its filter."""
+    """Within 1e-5 of the largest value in an output's window times the size of its filter.
+
+    Returns how many outputs have only zeros for terms.
+    """
     x, w = x.astype("f"), w.astype("f")
     expected = references.conv(x, w, padding=1)
     pixels = np.pad(abs(x).max(1), [(0, 0), (1, 1), (1, 1)]).astype("d")
@@ -32,6 +40,17 @@ def assert_accurate(kernels, x, w):
         assert (abs(actual - expected) <= bound).all(), kernel.config
         assert not actual[has_no_term].any(), kernel.config
     return np.count_nonzero(has_no_term)
+
+
+@pytest.mark.parametrize(
+    ("tile", "taps"), [(tile, count + 1 - tile) for count in POINTS for tile in range(2, count + 1)]
+)
+def test_the_matrices_give_the_correlation_exactly(tile, taps):
+    inputs, filters, outputs = map(np.array, Matrices.of(tile, taps))
+    x = np.array([Fraction(3**n, 7) for n in range(tile + taps - 1)])
+    w = np.array([Fraction(5 - n * n, 11) for n in range(taps)])
+    expected = [x[start : start + taps] @ w for start in range(tile)]
+    assert list(outputs @ ((filters @ w) * (inputs @ x))) == expected
 
 
 @pytest.mark.parametrize("outlier", [1e2, 1e6, 1e36])
