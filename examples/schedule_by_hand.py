@@ -8,7 +8,8 @@ import tunewright as tw
 
 task = tw.Task.parse("nn.dense(f32[192,256], const(f32[256,256]))")
 generator = np.random.default_rng(0)
-x, w = (generator.standard_normal(p.shape, np.float32) for p in task.signature.inputs)
+x = generator.standard_normal((192, 256), np.float32)
+w = generator.standard_normal((256, 256), np.float32)
 
 
 def show(title, schedule):

@@ -14,7 +14,7 @@ import numpy as np
 import tunewright as tw
 from tunewright import ops
 
-seconds = float(sys.argv[1]) if sys.argv[1:] else 10
+seconds = float(sys.argv[1]) if len(sys.argv) > 1 else 10
 x = tw.placeholder((128, 768), "float32")
 w = tw.placeholder((3072, 768), "float32", const=True)  # known at build time
 task = tw.Task(ops.nn.dense, x, w)

@@ -31,10 +31,14 @@ def blur(image):
 @tw.template(blur)
 def tiled_blur(schedule, knobs):
     height, _ = schedule.graph.outputs[0].shape
-    schedule = schedule.split("blur", "y", knobs.split("rows", height))
-    schedule = schedule.split("blur", "x", knobs.choice("lanes", [8, 16, 32]))
-    schedule = schedule.reorder("blur", *knobs.reorder("order", ["y_1", "x_0"]))
-    return schedule.vectorize("blur", "x_1").parallel("blur", "y_0", knobs.threads())
+    draft = schedule.draft()
+    stage = draft["blur"]
+    strips, rows = stage.split("y", knobs.split("rows", height))
+    vectors, lanes = stage.split("x", knobs.choice("lanes", [8, 16, 32]))
+    stage.reorder(*knobs.reorder("order", [rows, vectors]))
+    stage.vectorize(lanes)
+    stage.parallel(strips, knobs.threads())
+    return draft.schedule
 
 
 if __name__ == "__main__":
