@@ -113,11 +113,7 @@ class DirectTemplate(Template):
         core = draft[self._contraction.stage_name("core")] if has_core else host
         copies = by_side(lambda side: self._copy(core, product, side, packings.on(side), tiling))
 
-        sizes = tiles.block_sizes(product, self._contraction.digits, tiling)
-        if not sizes:  # one block is all of it
-            first = host.formula.axes[0]
-            sizes = {first: first.extent}
-        block = in_blocks(host, sizes, config["threads"])
+        block = in_blocks(host, self._block_sizes(product, tiling), config["threads"])
         sites: dict[str, Site] = {}
         inner = block.inner
         if has_core:
@@ -140,6 +136,11 @@ class DirectTemplate(Template):
                 sites[copy.name] = block.site
         for name, site in sites.items():
             draft[name].compute_at(*site)
+
+    def _block_sizes(self, product: Product, tiling: TileConfig) -> dict[Var, int]:
+        """Where no axis can be cut into blocks, one block is all of the result."""
+        first = self._contraction.formula.axes[0]
+        return tiles.block_sizes(product, self._contraction.digits, tiling) or {first: first.extent}
 
     def _find_channels(self) -> int | None:
         """The dimension of an image that is summed over, where it is not yet the last."""
