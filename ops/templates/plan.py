@@ -18,7 +18,7 @@ from tunewright.ops.templates.grouping.chains import Chain
 from tunewright.ops.templates.grouping.inlining import Fusion
 from tunewright.ops.templates.knobs import Config, Knobs
 from tunewright.ops.templates.space import Declare, Space, Variants
-from tunewright.ops.templates.template import Draft, EmptyTemplate, Template
+from tunewright.ops.templates.template import EmptyTemplate, Template
 
 UserTemplate = Callable[[Schedule, Knobs], Schedule]
 
@@ -63,10 +63,10 @@ class StructuralPlan(Plan):
         parts = list(zip(templates, self.space.parts(config)))
         definitions = [d for template, own in parts for d in template.definitions(own)]
         live = live_definitions(definitions, graph.outputs)
-        draft = Draft(Schedule(replace(graph, definitions=tuple(live))))
+        draft = Schedule(replace(graph, definitions=tuple(live))).draft()
         for template, own in parts:
             template.apply(draft, own)
-        return draft.schedule()
+        return draft.schedule
 
     def _parts(self, fusion: str) -> list[Declare]:
         return [template.declare for template in self._arrangement(fusion).templates]

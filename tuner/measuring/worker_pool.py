@@ -103,6 +103,7 @@ def _due(busy: dict[Worker, _Assignment], timeout: float) -> list[Worker]:
 
 
 def _receive_compiled(worker: Worker) -> Compiled:
+    """From one that has answered, or whose time is up."""
     try:
         compiled: Compiled = worker.receive(timeout=0)
     except WorkerLost as lost:

@@ -9,9 +9,8 @@ from tunewright.compiler.analysis.accesses import is_plain
 from tunewright.compiler.analysis.costs import arithmetic_cost
 from tunewright.compiler.graph.definitions import Definition, Formula, Graph, live_definitions
 from tunewright.compiler.ir.expr import Expr, loads
+from tunewright.compiler.rewrites.inlining import inlined, obstacle_to_absorbing
 from tunewright.compiler.rewrites.padding import PaddedLoad
-from tunewright.compiler.schedule import stage_steps
-from tunewright.compiler.schedule.stage import Stage
 
 _DEEPEST_INLINED = 200
 _MOST_READS_BY_A_SUM = 2  # of each element, unless the sum still sees an array
@@ -70,8 +69,7 @@ def _inline_where(
             and is_wanted(producer, formulas)
         ):
             for reader in formulas:
-                merged = stage_steps.inline(producer, Stage.plain(reader)).definition
-                pending[pending.index(reader)] = merged
+                pending[pending.index(reader)] = inlined(producer, reader)
         else:
             kept.append(producer)
     return kept
@@ -118,7 +116,7 @@ def _can_absorb(readers: Sequence[Formula], producer: Formula) -> bool:
     if not producer.reduction or len(readers) != 1:
         return False
     (reader,) = readers
-    if stage_steps.obstacle_to_absorbing(producer, reader):
+    if obstacle_to_absorbing(producer, reader):
         return False
     (read,) = _reads_of(producer, reader)
     used = [index for index in read.args if index.range != (0, 0)]
