@@ -1,13 +1,14 @@
 """Where whole intermediate tensors lie in the memory that a kernel is given."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
+from tunewright.compiler.analysis.liveness import FirstFit, Usage, assign_places
 from tunewright.compiler.ir.expr import Buffer
 from tunewright.compiler.lowering.nest import Nest
 
 ALIGNMENT = 64
-SLACK_BYTES = 64
+SLACK_BYTES = 64  # after each tensor, so that a whole vector can be loaded at its end
 
 
 class Arena(NamedTuple):
@@ -19,23 +20,21 @@ def room_for(buffer: Buffer) -> int:
     return -(-(buffer.nbytes + SLACK_BYTES) // ALIGNMENT) * ALIGNMENT
 
 
-def pack_for_good(buffers: Iterable[Buffer]) -> Arena:
-    offsets, size = {}, 0
-    for buffer in buffers:
-        offsets[buffer] = size
-        size += room_for(buffer)
-    return Arena(offsets, size)
+def pack_for_good(buffers: Sequence[Buffer]) -> Arena:
+    """No two of them share memory."""
+    return _packed([Usage(reads=[], writes=buffers)])
 
 
-def pack_while_live(nests: Sequence[Nest], placed: Set[Buffer]) -> Arena:
-    """A tensor takes the first gap that fits, and leaves it after its last reader."""
-    offsets: dict[Buffer, int] = {}
-    for position, nest in enumerate(nests):
-        needed = {b for later in nests[position:] for b in later.reads}.union(nest.outputs)
-        for buffer in (b for b in nest.outputs if b not in placed):
-            start = 0
-            for other in sorted(needed & offsets.keys(), key=offsets.__getitem__):
-                if start + room_for(buffer) > offsets[other]:
-                    start = max(start, offsets[other] + room_for(other))
-            offsets[buffer] = start
-    return Arena(offsets, max((start + room_for(b) for b, start in offsets.items()), default=0))
+def pack_while_live(nests: Sequence[Nest], elsewhere: Set[Buffer]) -> Arena:
+    """The nests' outputs, but for those that have a place elsewhere."""
+    steps = []
+    for nest in nests:
+        writes = [buffer for buffer in nest.outputs if buffer not in elsewhere]
+        steps.append(Usage(list(nest.reads), writes))
+    return _packed(steps)
+
+
+def _packed(steps: Sequence[Usage[Buffer]]) -> Arena:
+    allocator = FirstFit()
+    offsets = assign_places(steps, room_for, allocator)
+    return Arena(offsets, allocator.size)
