@@ -45,7 +45,6 @@ def has_windows(formula: Formula) -> bool:
 def widest_dtype(formula: Formula) -> DType:
     """Of the values that are worked on, which decides how many fit in a register."""
     roots = formula.reduction.args if formula.reduction else (formula.body,)
-    values = (
-        e for e in walk(*roots, into=lambda e: e.op is not Op.LOAD) if e.buffers or e in roots
-    )
-    return max((expr.dtype for expr in values), key=lambda dtype: dtype.itemsize)
+    outside_indices = walk(*roots, into=lambda expr: expr.op is not Op.LOAD)
+    dtypes = [expr.dtype for expr in outside_indices if expr.buffers or expr in roots]
+    return max(dtypes, key=lambda dtype: dtype.itemsize)

@@ -6,8 +6,9 @@ _COSTS = {Op.CALL: 24, Op.DIV: 6, Op.REM: 16, Op.SQRT: 8, Op.MAX: 2, Op.MIN: 2, 
 
 
 def arithmetic_cost(*roots: Expr) -> int:
-    """Of the work on values, outside any reduction. Indices are free, and a choice by position
-    costs only as much as its deeper branch.
+    """Of the work on values, outside any reduction.
+
+    Indices are free, and a choice by position costs only as much as its deeper branch.
     """
     total = 0
     seen = set()

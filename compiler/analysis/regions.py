@@ -1,10 +1,16 @@
-"""Which box of a tensor one iteration of a loop reads."""
+"""Which box of a tensor one iteration of a loop reads.
 
-from collections.abc import Sequence, Set
+Lowering asks with the exact value of each axis. The cost models ask with a tile of each, and ask
+often, so the work is remembered an axis at a time: a change to a schedule leaves most as they were.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from tunewright.compiler.caching import memoized
-from tunewright.compiler.ir import affine
+from tunewright.compiler.graph.definitions import Definition
+from tunewright.compiler.ir import affine, build
 from tunewright.compiler.ir.expr import ZERO, Buffer, Expr, Op, Var, const
 from tunewright.compiler.ir.recursion import recursive
 
@@ -14,46 +20,115 @@ class Span(NamedTuple):
     extent: int
 
 
-@recursive
+class Reader(NamedTuple):
+    definition: Definition
+    position: Mapping[Var, Expr]  # of its axes; those that are left out run over all their values
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Indices:
+    """The distinct indices that are read along one axis of a buffer."""
+
+    expressions: tuple[Expr, ...] = ()
+    variables: frozenset[Var] = frozenset()
+
+
+_NO_INDICES = _Indices()
+
+
 def region(buffer: Buffer, reads: Sequence[Sequence[Expr]], outer: Set[Var]) -> list[Span]:
     """A span per axis that covers these indices, while the outer variables stand still."""
-    still = frozenset(outer)
     return [
-        _covering([_span(indices[axis], still) for indices in reads], extent)
+        _covering(_distinct(tuple(indices[axis] for indices in reads)), frozenset(outer), extent)
         for axis, extent in enumerate(buffer.shape)
     ]
 
 
-def _covering(spans: list[Span], extent: int) -> Span:
-    gaps = [affine.difference(span.start, spans[0].start) for span in spans]
-    if spans and all(gap.op is Op.CONST for gap in gaps):
-        low = min(gap.integer for gap in gaps)
-        high = max(gap.integer + span.extent for gap, span in zip(gaps, spans))
-        start = affine.plus(spans[0].start, low)
-        if high - low < extent and affine.is_bounded(start):
-            return Span(start, high - low)
-    return Span(ZERO, extent)
+def region_read(buffer: Buffer, readers: Iterable[Reader], outer: frozenset[Var]) -> list[Span]:
+    """The region that covers all that some definitions read of the buffer."""
+    read = [_NO_INDICES] * len(buffer.shape)
+    for definition, position in readers:
+        for axis, written in enumerate(_as_written(definition, buffer)):
+            read[axis] = _joined(read[axis], written, *map(position.get, written.variables))
+    return [
+        _covering(indices, indices.variables & outer, extent)
+        for indices, extent in zip(read, buffer.shape)
+    ]
 
 
-@memoized(1024)  # the parts of an index may be shared many times over
+@memoized(maxsize=2048)
+def _as_written(reader: Definition, buffer: Buffer) -> list[_Indices]:
+    """For each axis of the buffer, in terms of the reader's axes."""
+    reads = [load.args for load in reader.loads if load.buffer is buffer]
+    return [_distinct(along_axis) for along_axis in zip(*reads)]
+
+
+@memoized(maxsize=4096)
+def _joined(earlier: _Indices, written: _Indices, *values: Expr | None) -> _Indices:
+    """Adds a reader's indices, given what each of their variables stands for, if anything."""
+    known = {var: value for var, value in zip(written.variables, values) if value}
+    added = [
+        known.get(index, index) if isinstance(index, Var) else build.substitute(index, known)
+        for index in written.expressions
+    ]
+    return _distinct((*earlier.expressions, *added))
+
+
+@memoized(maxsize=4096)
+def _distinct(indices: tuple[Expr, ...]) -> _Indices:
+    variables = frozenset().union(*[index.variables for index in indices])
+    return _Indices(tuple(dict.fromkeys(indices)), variables)
+
+
+@memoized(maxsize=4096)
+@recursive
+def _covering(indices: _Indices, outer: frozenset[Var], extent: int) -> Span:
+    """On an axis of this extent. It is all of the axis, unless the indices move together."""
+    whole = Span(ZERO, extent)
+    spans = [_span(index, outer) for index in indices.expressions]
+    if not spans:
+        return whole
+    first = spans[0]
+    low, high = 0, first.extent
+    for span in spans[1:]:
+        gap = affine.difference(span.start, first.start)
+        if gap.op is not Op.CONST:
+            return whole
+        low = min(low, gap.integer)
+        high = max(high, gap.integer + span.extent)
+    start = affine.plus(first.start, low) if low else first.start
+    return Span(start, high - low) if high - low < extent and affine.is_bounded(start) else whole
+
+
+@memoized(maxsize=4096)  # the parts of an index may be shared many times over
 def _span(index: Expr, outer: frozenset[Var]) -> Span:
     if not index.buffers and index.variables <= outer:
         return Span(index, 1)
     if index.op is Op.AFFINE:
-        spans = [
-            (_span(atom, outer), factor) for atom, factor in zip(index.args, index.coefficients)
-        ]
-        backwards = sum(min(factor, 0) * (span.extent - 1) for span, factor in spans)
-        start = affine.linear(
-            ((span.start, factor) for span, factor in spans), index.offset + backwards
-        )
-        return Span(start, 1 + sum(abs(factor) * (span.extent - 1) for span, factor in spans))
-    whole = Span(const(index.range[0]), index.range[1] - index.range[0] + 1)
+        return _span_of_sum(index, outer)
+    low, high = index.range
+    whole = Span(const(low), high - low + 1)
     if index.op is Op.FLOORDIV and affine.is_bounded(index.args[0]):
-        start, extent = _span(index.args[0], outer)
-        slack = affine.mod(start, index.divisor).range[1]
-        narrow = Span(
-            affine.floordiv(start, index.divisor), (slack + extent - 1) // index.divisor + 1
-        )
-        return min(whole, narrow, key=lambda span: span.extent)
+        narrow = _span_of_quotient(_span(index.args[0], outer), index.divisor)
+        if narrow.extent < whole.extent:
+            return narrow
     return whole
+
+
+def _span_of_sum(index: Expr, outer: frozenset[Var]) -> Span:
+    starts = []
+    offset = index.offset
+    extent = 1
+    for atom, factor in zip(index.args, index.coefficients):
+        span = _span(atom, outer)
+        starts.append((span.start, factor))
+        extent += abs(factor) * (span.extent - 1)
+        if factor < 0:  # the sum is least where this atom is greatest
+            offset += factor * (span.extent - 1)
+    return Span(affine.linear(starts, offset), extent)
+
+
+def _span_of_quotient(dividend: Span, divisor: int) -> Span:
+    misalignment = affine.mod(dividend.start, divisor).range[1]
+    extent = (misalignment + dividend.extent - 1) // divisor + 1
+    return Span(affine.floordiv(dividend.start, divisor), extent)

@@ -6,26 +6,55 @@ from collections.abc import Sequence
 from tunewright.compiler.ir import affine, build
 from tunewright.compiler.ir.expr import ZERO, Expr, Var
 from tunewright.compiler.ir.loops import Prefetch, Stmt
+from tunewright.compiler.lowering.placement import Placement
+from tunewright.compiler.schedule.stage import Loop
 
 _LINE_BYTES = 64
 _MOST_PER_STEP = 4
 
 
-def prefetches(load: Expr, outer: Sequence[Var], steps: Sequence[Var]) -> list[Stmt]:
+def prefetches_by_loop(placement: Placement) -> dict[str, list[Stmt]]:
+    """Those that a stage asks for. They go in its innermost loop that runs."""
+
+    def runs(loop: Loop) -> bool:
+        return not loop.kind.is_expanded and loop.name in placement.variables
+
+    all_loops = placement.stage.loops
+    found: dict[str, list[Stmt]] = {}
+    for position, loop in enumerate(all_loops):
+        load = next((load for load in placement.loads if load.buffer.name == loop.prefetches), None)
+        if not load:
+            continue
+        if working := list(filter(runs, all_loops[position:])):
+            outer = [*placement.outer, *placement.variables_of(all_loops[:position])]
+            prefetches = _prefetches(load, outer, placement.variables_of(working))
+            found.setdefault(working[-1].name, []).extend(prefetches)
+    return found
+
+
+def _prefetches(load: Expr, outer: Sequence[Var], steps: Sequence[Var]) -> list[Stmt]:
     """`outer` has the loops that choose the stretch, and `steps` those that work over it."""
     offset = affine.flatten(load.args, load.buffer.shape)
-    moving = [var for var in outer if var in offset.variables]
-    if not moving or offset.buffers:
+    choosing = [var for var in outer if var in offset.variables]
+    if not choosing or offset.buffers:
         return []
-    low, high = build.substitute(offset, dict.fromkeys(moving, ZERO)).range
-    shape, counts = (tuple(var.extent for var in group) for group in (moving, steps))
-    following = affine.unflatten(affine.plus(affine.flatten(moving, shape), 1), shape)
-    start = build.substitute(
-        offset, dict.fromkeys(offset.variables, ZERO) | dict(zip(moving, following))
+    low, high = build.substitute(offset, dict.fromkeys(choosing, ZERO)).range
+    elements_per_step = -(-(high - low + 1) // math.prod(_extents(steps)))
+    next_stretch = build.substitute(
+        offset, dict.fromkeys(offset.variables, ZERO) | _next_iteration(choosing)
     )
-    pace, line = -(-(high - low + 1) // math.prod(counts)), _LINE_BYTES // load.dtype.itemsize
-    at = affine.linear([(start, 1), (affine.flatten(steps, counts), pace)])
-    return [
-        Prefetch(load.buffer, affine.plus(at, ahead))
-        for ahead in range(0, pace, line)[:_MOST_PER_STEP]
-    ]
+    step = affine.flatten(steps, _extents(steps))
+    first = affine.linear([(next_stretch, 1), (step, elements_per_step)])
+    lines = range(0, elements_per_step, _LINE_BYTES // load.dtype.itemsize)
+    return [Prefetch(load.buffer, affine.plus(first, ahead)) for ahead in lines[:_MOST_PER_STEP]]
+
+
+def _next_iteration(variables: Sequence[Var]) -> dict[Var, Expr]:
+    """The values that the variables of some nested loops will have."""
+    shape = _extents(variables)
+    following = affine.plus(affine.flatten(variables, shape), 1)
+    return dict(zip(variables, affine.unflatten(following, shape)))
+
+
+def _extents(variables: Sequence[Var]) -> tuple[int, ...]:
+    return tuple(var.extent for var in variables)
