@@ -1,4 +1,7 @@
-"""Long float sums are added up in blocks, since rounding errors grow with a run's length."""
+"""Long float sums are added up in blocks, since rounding errors grow with a run's length.
+
+Needs stages, before they are nested. Leaves no accumulator that takes too many terms in a row.
+"""
 
 from collections.abc import Mapping
 
@@ -11,43 +14,58 @@ from tunewright.compiler.schedule.stage import Site, Stage
 # Equal terms all round the same way, so plain sums drift sooner than sums of products.
 _LONGEST_RUN_OF_TERMS = 256
 _LONGEST_RUN_OF_PRODUCTS = 1024
+_SMALLEST_BLOCK = 4  # of iterations; below it, each gets an accumulator and no loop is split
 
 
 def block_long_sums(stages: Mapping[str, Stage]) -> dict[str, Stage]:
-    moved: dict[Site | None, Site] = {}
+    moved: dict[Site, Site] = {}
     blocked = {name: _blocked(stage, moved) for name, stage in stages.items()}
-    for name, stage in blocked.items():
-        while stage.site in moved:
-            stage = blocked[name] = stage._replace(site=moved[stage.site])
-    return blocked
+    return {name: _at_new_site(stage, moved) for name, stage in blocked.items()}
 
 
-def _blocked(stage: Stage, moved: dict[Site | None, Site]) -> Stage:
+def _blocked(stage: Stage, moved: dict[Site, Site]) -> Stage:
     """Give no accumulator a longer run than the limit. `moved` learns of loops that are split."""
-    reduce = stage.definition.reduction
-    if not reduce or reduce.reducer is not SUM or reduce.dtype.kind != "f":
+    reduction = stage.definition.reduction
+    if not reduction or reduction.reducer is not SUM or reduction.dtype.kind != "f":
         return stage
-    limit = _LONGEST_RUN_OF_PRODUCTS if reduce.args[0].op is Op.MUL else _LONGEST_RUN_OF_TERMS
+    limit = _LONGEST_RUN_OF_PRODUCTS if reduction.args[0].op is Op.MUL else _LONGEST_RUN_OF_TERMS
     extents = stage.extents()
     run = 1
-    for position in reversed(range(len(stage.loops))):
-        loop = stage.loops[position]
-        run = 1 if loop.caches else run
+    for position, loop in reversed(list(enumerate(stage.loops))):
+        if loop.caches:
+            run = 1
         if not loop.reduces or loop.kind in (LoopKind.VECTOR, LoopKind.THREAD_X):
             continue
-        extent, room = extents[loop.name], limit // run
-        if extent <= room:
-            run *= extent
-        elif room < 4 and run > 1:
+        room = limit // run
+        if extents[loop.name] <= room:
+            run *= extents[loop.name]
+        elif room < _SMALLEST_BLOCK and run > 1:
             return _blocked(loop_steps.cache_write(stage, loop.name), moved)
         else:
-            plain = loop._replace(kind=LoopKind.SERIAL, caches=False)
-            size = -(-extent // -(-extent // room))
-            stage = loop_steps.split(
-                stage.with_loops(position, position + 1, [plain]), loop.name, [size]
-            )
-            outer, inner = stage.loops[position : position + 2]
-            parts = [outer._replace(caches=True), loop._replace(name=inner.name)]
-            moved[Site(stage.name, loop.name)] = Site(stage.name, inner.name)
-            return _blocked(stage.with_loops(position, position + 2, parts), moved)
+            stage = _in_blocks(stage, position, _even_size(extents[loop.name], room))
+            moved[Site(stage.name, loop.name)] = Site(stage.name, stage.loops[position + 1].name)
+            return _blocked(stage, moved)
+    return stage
+
+
+def _even_size(extent: int, largest: int) -> int:
+    """Of the fewest blocks that cover an extent, when they are as equal as can be."""
+    blocks = -(-extent // largest)
+    return -(-extent // blocks)
+
+
+def _in_blocks(stage: Stage, position: int, size: int) -> Stage:
+    """Split a loop. Each block gets an accumulator, and the inner part keeps the loop's marks."""
+    loop = stage.loops[position]
+    unmarked = loop._replace(kind=LoopKind.SERIAL, caches=False)
+    stage = stage.with_loops(position, position + 1, [unmarked])
+    stage = loop_steps.split(stage, loop.name, [size])
+    outer, inner = stage.loops[position : position + 2]
+    parts = [outer._replace(caches=True), loop._replace(name=inner.name)]
+    return stage.with_loops(position, position + 2, parts)
+
+
+def _at_new_site(stage: Stage, moved: Mapping[Site, Site]) -> Stage:
+    while stage.site and stage.site in moved:
+        stage = stage._replace(site=moved[stage.site])
     return stage

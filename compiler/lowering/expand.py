@@ -1,6 +1,15 @@
-"""Unrolled loops are written out, and vector loops become values with lanes."""
+"""Unrolled loops are written out, and vector loops become values with lanes.
 
-from collections.abc import Mapping
+for i in unrolled(2):               y[lane(4)] = x[lane(4)]
+  for j in vector(4):         ->    y[lane(4) + 4] = x[lane(4) + 4]
+    y[i * 4 + j] = x[i * 4 + j]
+
+Needs flat accesses, and constant bounds on those loops. Leaves no such loop, and masks in place of
+the branches whose conditions have lanes.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
 
 from tunewright.compiler.caching import memoized
 from tunewright.compiler.errors import ScheduleError
@@ -11,90 +20,103 @@ from tunewright.compiler.ir.loops import NOTHING, Assign, For, If, LoopKind, Stm
 MAX_LANES = 256
 MAX_UNROLL = 4096
 
+_Values: TypeAlias = Mapping[Var, Expr]
+
 
 def expand_loops(statement: Stmt) -> Stmt:
-    return _expand(statement, {}, TRUE, 1)
+    return _expand(statement, values={}, mask=TRUE, copies=1)
 
 
-def _expand(statement: Stmt, values: Mapping[Var, Expr], mask: Expr, copies: int) -> Stmt:
-    fill = build.substituter(values)
+def _expand(statement: Stmt, values: _Values, mask: Expr, copies: int) -> Stmt:
+    """One of `copies` copies of a statement, with these values for the expanded loops around it."""
     match statement:
         case For(kind=LoopKind.UNROLLED):
-            steps = range(fill(statement.start).integer, fill(statement.stop).integer)
-            if (copies := copies * len(steps)) > MAX_UNROLL:
-                raise ScheduleError(
-                    f"unrolling {statement.var.name} writes its body out {copies} times; the "
-                    f"limit is {MAX_UNROLL}. Split the loop, and unroll the inner part."
-                )
-            return loops.block(
-                _expand(statement.body, {**values, statement.var: const(step)}, mask, copies)
-                for step in steps
-            )
+            return _unrolled(statement, values, mask, copies)
         case For(kind=LoopKind.VECTOR):
-            return _vector(statement, values, copies)
+            return _vectorized(statement, values, copies)
         case If():
-            condition = _masked(fill(statement.condition), mask)
-            if condition in (TRUE, FALSE):
-                taken = statement.then if condition is TRUE else statement.otherwise
-                return _expand(taken, values, mask, copies)
-            if condition.lanes == 1:
-                sides = (_expand(side, values, mask, copies) for side in loops.children(statement))
-                return loops.branch(condition, *sides)
-            masks = (build.all_of([mask, side]) for side in (condition, build.negate(condition)))
-            return loops.block(
-                _expand(side, values, side_mask, copies)
-                for side, side_mask in zip(loops.children(statement), masks)
-            )
+            return _branch(statement, values, mask, copies)
         case Assign():
-
-            def filled_in(expr: Expr) -> Expr:
-                return (
-                    fill(expr)
-                    if mask is TRUE and not _has_lazy(expr)
-                    else _masked(fill(expr), mask)
-                )
-
-            return Assign(
-                tuple(
-                    Store(
-                        s.buffer,
-                        (filled_in(s.indices[0]),),
-                        filled_in(s.value),
-                        build.all_of([mask, fill(s.mask)]),
-                    )
-                    for s in statement.stores
-                )
-            )
-    filled = loops.map_own_expressions(statement, fill)
+            fill = build.substituter(values)
+            return Assign(tuple([_store(store, fill, mask) for store in statement.stores]))
+    filled = loops.map_own_expressions(statement, build.substituter(values))
     return loops.map_children(filled, lambda child: _expand(child, values, mask, copies))
 
 
-def _vector(loop: For, values: Mapping[Var, Expr], copies: int) -> Stmt:
-    """A guard that is known to keep a run of lanes makes the vector that much narrower."""
-    start, stop, body = loop.start.integer, loop.stop.integer, loop.body
-    if stop - start > MAX_LANES:
+def _unrolled(loop: For, values: _Values, mask: Expr, copies: int) -> Stmt:
+    fill = build.substituter(values)
+    steps = range(fill(loop.start).integer, fill(loop.stop).integer)
+    copies *= len(steps)
+    if copies > MAX_UNROLL:
         raise ScheduleError(
-            f"the vector loop {loop.var.name} has {stop - start} lanes; the limit is {MAX_LANES}. "
+            f"unrolling {loop.var.name} writes its body out {copies} times; the "
+            f"limit is {MAX_UNROLL}. Split the loop, and unroll the inner part."
+        )
+    return loops.block(
+        _expand(loop.body, {**values, loop.var: const(step)}, mask, copies) for step in steps
+    )
+
+
+def _vectorized(loop: For, values: _Values, copies: int) -> Stmt:
+    lanes = range(loop.start.integer, loop.stop.integer)
+    if len(lanes) > MAX_LANES:
+        raise ScheduleError(
+            f"the vector loop {loop.var.name} has {len(lanes)} lanes; the limit is {MAX_LANES}. "
             "Split the loop, and vectorize the inner part."
         )
+    body = loop.body
     if isinstance(body, If) and body.otherwise is NOTHING:
-        left = []
-        for condition in build.conjuncts(build.substitute(body.condition, values)):
-            side, limit = affine.as_limit(condition) or (None, 0)
-            if side is loop.var:
-                stop = min(stop, limit)
-            elif side is affine.linear([(loop.var, -1)]):
-                start = max(start, 1 - limit)
-            else:
-                left.append(condition)
-        body = loops.branch(build.all_of(left), body.then)
-    if start >= stop:
+        lanes, condition = _narrowed(lanes, loop.var, build.substitute(body.condition, values))
+        body = loops.branch(condition, body.then)
+    if not lanes:
         return NOTHING
-    return _expand(body, {**values, loop.var: affine.plus(lane(stop - start), start)}, TRUE, copies)
+    vector = affine.plus(lane(len(lanes)), lanes.start)
+    return _expand(body, {**values, loop.var: vector}, TRUE, copies)
+
+
+def _narrowed(lanes: range, var: Var, guard: Expr) -> tuple[range, Expr]:
+    """The run of lanes that a guard is known to keep, and what is left of it to test."""
+    start, stop = lanes.start, lanes.stop
+    untested = []
+    for condition in build.conjuncts(guard):
+        side, limit = affine.as_limit(condition) or (None, 0)
+        if side is var:
+            stop = min(stop, limit)
+        elif side is affine.linear([(var, -1)]):
+            start = max(start, 1 - limit)
+        else:
+            untested.append(condition)
+    return range(start, stop), build.all_of(untested)
+
+
+def _branch(branch: If, values: _Values, mask: Expr, copies: int) -> Stmt:
+    def side(statement: Stmt, taken: Expr = TRUE) -> Stmt:
+        return _expand(statement, values, build.all_of([mask, taken]), copies)
+
+    condition = _masked(build.substitute(branch.condition, values), mask)
+    if condition is TRUE:
+        return side(branch.then)
+    if condition is FALSE:
+        return side(branch.otherwise)
+    if condition.lanes == 1:
+        return loops.branch(condition, side(branch.then), side(branch.otherwise))
+    then = side(branch.then, condition)
+    return loops.block([then, side(branch.otherwise, build.negate(condition))])
+
+
+def _store(store: Store, fill: Callable[[Expr], Expr], mask: Expr) -> Store:
+    def filled(expr: Expr) -> Expr:
+        if mask is TRUE and not _has_lazy_selection(expr):
+            return fill(expr)
+        return _masked(fill(expr), mask)
+
+    offset = filled(store.indices[0])
+    value = filled(store.value)
+    return Store(store.buffer, (offset,), value, build.all_of([mask, fill(store.mask)]))
 
 
 @memoized(maxsize=256)
-def _has_lazy(expr: Expr) -> bool:
+def _has_lazy_selection(expr: Expr) -> bool:
     return any(inner.mode is LAZY for inner in walk(expr, into=lambda inner: not inner.is_safe))
 
 
@@ -102,14 +124,14 @@ def _masked(expr: Expr, mask: Expr, done: dict[tuple[Expr, Expr], Expr] | None =
     """The expression, with the reads that may be out of bounds kept to the lanes that need them."""
     if expr.is_safe or (mask is TRUE and expr.lanes == 1):
         return expr
-    done = {} if done is None else done
+    if done is None:
+        done = {}
     if (expr, mask) not in done:
         masks = [mask] * len(expr.args)
         if expr.mode is LAZY and expr.args[0].lanes > 1:
             condition = _masked(expr.args[0], mask, done)
-            masks[1:] = (
-                build.all_of([mask, side]) for side in (condition, build.negate(condition))
-            )
+            then_mask = build.all_of([mask, condition])
+            masks = [mask, then_mask, build.all_of([mask, build.negate(condition)])]
         args = tuple([_masked(arg, arg_mask, done) for arg, arg_mask in zip(expr.args, masks)])
         if expr.op is Op.LOAD and mask is not TRUE and not expr.buffer.holds(args):
             done[expr, mask] = node(Op.MASKED_LOAD, expr.dtype, (*args, mask), expr.buffer)

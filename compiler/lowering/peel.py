@@ -3,6 +3,9 @@
 for i in range(8):          for i in range(7): a
   if i < 7: a          ->   for i in range(7, 8): b
   else: b
+
+Needs the branch to be the loop's whole body, as `separate_tails` leaves it. Leaves no loop that
+never runs, and no serial or parallel loop of one known iteration.
 """
 
 from dataclasses import replace
@@ -44,10 +47,13 @@ def _peeled(loop: For) -> Stmt:
 
 def _threshold(condition: Expr, var: Var) -> tuple[Expr, bool] | None:
     """The value of the variable at which the condition flips, and whether it holds below that."""
-    if not (sides := affine.as_limit(condition)) or condition.buffers:
+    sides = affine.as_limit(condition)
+    if not sides or condition.buffers:
         return None
-    factor = affine.terms_of(sides[0])[0].get(var, 0)
-    rest = affine.linear([(sides[0], 1), (var, -factor)], -sides[1])  # factor * var + rest < 0
+    left, limit = sides
+    terms, _ = affine.terms_of(left)
+    factor = terms.get(var, 0)
+    rest = affine.linear([(left, 1), (var, -factor)], -limit)  # factor * var + rest < 0
     if not factor or var in rest.variables:
         return None
     if factor > 0:

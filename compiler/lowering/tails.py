@@ -6,10 +6,13 @@ for i_0 in range(3):                for i_0 in range(3):
                                       else:
                                         for i_1 in vector(4):
                                           if i_1 < 2: ...
+
+Needs the unrolled and vector loops still as loops. Leaves a branch between the versions as the
+loop's body, for `peel_loops`, unless they would be too much code.
 """
 
 import math
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,13 +21,13 @@ import numpy as np
 from tunewright.compiler.caching import memoized
 from tunewright.compiler.graph.interpreter import index_values
 from tunewright.compiler.ir import affine, build, loops
-from tunewright.compiler.ir.expr import FALSE, TRUE, ZERO, Expr, Op, Var, walk
-from tunewright.compiler.ir.loops import For, Stmt
+from tunewright.compiler.ir.expr import ZERO, Expr, Op, Var, walk
+from tunewright.compiler.ir.loops import For, LoopKind, Stmt
 
 _MOST_VERSIONS = 7
 _MOST_CUTS = 256
 _MOST_POINTS_TRIED = 2**16
-# In nodes, once loops are written out. A condition on lanes is far dearer to leave than a branch.
+# In operations. A condition on lanes is far dearer to leave than a branch.
 _MOST_CODE_FOR_TILES = 12_000
 _MOST_CODE_FOR_BRANCHES = 1_200
 
@@ -39,7 +42,9 @@ class _Test(NamedTuple):
 
     def unsettled(self) -> range:
         """The positions at which the test neither always holds nor always fails."""
-        low, high = (self.limit - end for end in reversed(self.inner.range))
+        least, most = self.inner.range
+        low = self.limit - most
+        high = self.limit - least
         if self.scale > 0:
             return range(-(-low // self.scale), -(-high // self.scale))
         return range(high // self.scale + 1, low // self.scale + 1)
@@ -71,63 +76,83 @@ def _tests(loop: For) -> dict[Expr, list[_Test]]:
     nested = [inner for inner in inside if isinstance(inner, For)]
     expanded = {inner.var for inner in nested if inner.kind.is_expanded}
     running = {inner.var for inner in nested} - expanded
-    conditions: dict[Expr, None] = {}
-    for expr in (e for s in inside if not isinstance(s, For) for e in loops.own_expressions(s)):
-        if loop.var in expr.variables:
-            conditions |= dict.fromkeys(_survey(expr).conditions)
     found: dict[Expr, list[_Test]] = {}
-    for condition in conditions:
-        if loop.var in condition.variables and running.isdisjoint(condition.variables):
-            left, limit = condition.args
-            inner, outer = affine.partition(left, lambda atom: atom.variables <= expanded)
-            if expanded.isdisjoint(outer.variables):
-                outer, offset = affine.without_constant(outer)
-                scale, position = affine.primitive(outer)
-                test = _Test(condition, scale, inner, limit.integer - offset)
-                found.setdefault(position, []).append(test)
+    for condition in _conditions_on(loop.var, inside):
+        if not running.isdisjoint(condition.variables):
+            continue
+        left, limit = condition.args
+        inner, outer = affine.partition(left, lambda atom: atom.variables <= expanded)
+        if expanded.isdisjoint(outer.variables):
+            outer, offset = affine.without_constant(outer)
+            scale, position = affine.primitive(outer)
+            test = _Test(condition, scale, inner, limit.integer - offset)
+            found.setdefault(position, []).append(test)
     return found
 
 
+def _conditions_on(var: Var, statements: Sequence[Stmt]) -> list[Expr]:
+    """Each once, but not those in the bounds of loops."""
+    conditions: dict[Expr, None] = {}
+    for statement in statements:
+        if not isinstance(statement, For):
+            for expr in loops.own_expressions(statement):
+                if var in expr.variables:
+                    conditions |= dict.fromkeys(_survey(expr).conditions)
+    return [condition for condition in conditions if var in condition.variables]
+
+
 def _versions(body: Stmt, position: Expr, tests: list[_Test]) -> Stmt:
-    low, high = position.range
+    """A chain of branches on the position, in each of which the tests are settled."""
     tests = [test for test in tests if len(test.unsettled()) < _MOST_CUTS]
-    cuts = {cut for test in tests for cut in (*test.unsettled(), test.unsettled().stop)}
-    starts = [low, *sorted(cut for cut in cuts if low < cut <= high)]
-    if (
-        len(starts) > 2
-        and math.prod(var.extent for var in position.variables) <= _MOST_POINTS_TRIED
-    ):
-        taken = np.unique(index_values(list(position.variables), position)[0])
-        starts = sorted({int(taken[n]) for n in np.searchsorted(taken, starts) if n < len(taken)})
+    starts = _version_starts(position, tests)
     if not tests or len(starts) > _MOST_VERSIONS:
         return body
-    result = None
-    for start, stop in reversed(list(zip(starts, [*starts[1:], high + 1]))):
+    stops = [*starts[1:], position.range[1] + 1]
+    result: Stmt = loops.NOTHING
+    for start, stop in zip(reversed(starts), reversed(stops)):
         settle = build.replacer({test.condition: test.at(start) for test in tests})
         version = loops.map_expressions(body, settle)
-        result = loops.branch(affine.below(position, stop), version, result or loops.NOTHING)
-    return result or body
+        result = loops.branch(affine.below(position, stop), version, result)
+    return result
+
+
+def _version_starts(position: Expr, tests: list[_Test]) -> list[int]:
+    """The first position, and each at which some test comes out otherwise than before."""
+    low, high = position.range
+    cuts = {cut for test in tests for cut in (*test.unsettled(), test.unsettled().stop)}
+    starts = [low, *sorted(cut for cut in cuts if low < cut <= high)]
+    points = math.prod(var.extent for var in position.variables)
+    if len(starts) <= 2 or points > _MOST_POINTS_TRIED:
+        return starts
+    # A position such as 4 * i + 9 * j skips values, which then need no version.
+    taken = np.unique(index_values(list(position.variables), position)[0])
+    return sorted({int(taken[n]) for n in np.searchsorted(taken, starts) if n < len(taken)})
 
 
 class _Survey(NamedTuple):
     conditions: list[Expr]  # those that compare indices with a constant
-    nodes: int
+    operations: int
 
 
 @memoized(maxsize=2048)
-def _survey(expr: Expr) -> _Survey:
-    nodes = list(walk(expr))
-    folded: set[Var] = {axis for e in nodes if e.op is Op.FOLD for axis in e.axes}
+def _survey(root: Expr) -> _Survey:
+    nodes = list(walk(root))
+    folded = {axis for expr in nodes if expr.op is Op.FOLD for axis in expr.axes}
     conditions = [
-        e
-        for e in nodes
-        if affine.as_limit(e) and not e.buffers and e.lanes == 1 and folded.isdisjoint(e.variables)
+        expr
+        for expr in nodes
+        if affine.as_limit(expr)
+        and not expr.buffers
+        and expr.lanes == 1
+        and folded.isdisjoint(expr.variables)
     ]
-    return _Survey(conditions, sum(1 for e in nodes if e.args))
+    return _Survey(conditions, len([expr for expr in nodes if expr.args]))
 
 
 def _size(statement: Stmt) -> int:
-    own = sum(_survey(e).nodes for e in loops.own_expressions(statement) if e not in (TRUE, FALSE))
-    unrolled = isinstance(statement, For) and statement.kind is loops.LoopKind.UNROLLED
-    copies = statement.var.extent if isinstance(statement, For) and unrolled else 1
-    return own + copies * sum(map(_size, loops.children(statement)))
+    """In operations, once loops are written out."""
+    own = sum([_survey(expr).operations for expr in loops.own_expressions(statement) if expr.args])
+    inside = sum(map(_size, loops.children(statement)))
+    if isinstance(statement, For) and statement.kind is LoopKind.UNROLLED:
+        inside *= statement.var.extent
+    return own + inside

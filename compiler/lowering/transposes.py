@@ -1,12 +1,19 @@
-"""Strided loads of neighbouring columns become loads of rows, transposed in registers."""
+"""Strided loads of neighbouring columns become loads of rows, transposed in registers.
+
+a = x[lane(2) * 8]            top, bottom = x[lane(2)], x[lane(2) + 8]
+b = x[lane(2) * 8 + 1]   ->   a, b = shuffle(top, bottom, (0, 2)), shuffle(top, bottom, (1, 3))
+
+Needs flat accesses and expanded loops. Leaves the strided loads that have too few neighbours.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tunewright.compiler.ir import affine, build, loops
 from tunewright.compiler.ir.expr import Buffer, Expr, certain_loads, lane
 from tunewright.compiler.ir.lanes import stride_of
 from tunewright.compiler.ir.loops import Assign, Block, Stmt
+from tunewright.compiler.lowering.vectors import power_of_two_from, vector_load
 
 # Shuffles are cheap within 128 bits, and loads can do the rest of the work.
 _PIECE_BYTES = 16
@@ -16,24 +23,9 @@ def transpose_in_registers(statement: Stmt) -> Stmt:
     statement = loops.map_children(statement, transpose_in_registers)
     if not isinstance(statement, Block):
         return statement
-    assigns = [inner for inner in statement.statements if isinstance(inner, Assign)]
-    written = {store.buffer for assign in assigns for store in assign.stores}
-    values = [store.value for assign in assigns for store in assign.stores if store.value.lanes > 1]
-    columns: dict[tuple[Buffer, Expr], dict[int, Expr]] = defaultdict(dict)
-    for load in certain_loads(*values):
-        if load.buffer not in written and stride_of(load.args[0]) not in (None, -1, 0, 1):
-            moving, fixed = affine.without_constant(load.args[0])
-            columns[load.buffer, moving][fixed] = load
     replacements: dict[Expr, Expr] = {}
-    for (buffer, moving), group in columns.items():
-        width = min(_PIECE_BYTES // buffer.dtype.itemsize, 1 << (moving.lanes - 1).bit_length())
-        for first in sorted(group):
-            # The last few columns overlap those before them.
-            for start in range(first, first - width, -1):
-                run = [group.get(start + step) for step in range(width)]
-                if group[first] not in replacements and all(run):
-                    found = [load for load in run if load]
-                    replacements = dict(zip(found, _transposed(found))) | replacements
+    for columns in _strided_loads(statement):
+        replacements |= _replacements(columns)
     if not replacements:
         return statement
     swap = build.replacer(replacements)
@@ -43,30 +35,80 @@ def transpose_in_registers(statement: Stmt) -> Stmt:
     )
 
 
+def _strided_loads(block: Block) -> list[dict[int, Expr]]:
+    """In groups whose offsets differ by constants, each load under its own constant."""
+    assigns = [inner for inner in block.statements if isinstance(inner, Assign)]
+    stores = [store for assign in assigns for store in assign.stores]
+    written = {store.buffer for store in stores}
+    groups: dict[tuple[Buffer, Expr], dict[int, Expr]] = defaultdict(dict)
+    for load in certain_loads(*(store.value for store in stores if store.value.lanes > 1)):
+        stride = stride_of(load.args[0])
+        if load.buffer not in written and stride and abs(stride) > 1:
+            moving, column = affine.without_constant(load.args[0])
+            groups[load.buffer, moving][column] = load
+    return list(groups.values())
+
+
+def _replacements(columns: Mapping[int, Expr]) -> dict[Expr, Expr]:
+    found: dict[Expr, Expr] = {}
+    for column, load in sorted(columns.items()):
+        if load not in found:
+            neighbours = _neighbours(columns, column)
+            if neighbours:
+                found = dict(zip(neighbours, _transposed(neighbours))) | found
+    return found
+
+
+def _neighbours(columns: Mapping[int, Expr], column: int) -> list[Expr]:
+    """Enough columns in a row to fill a piece, with this one among them; or else none."""
+    load = columns[column]
+    width = min(_PIECE_BYTES // load.dtype.itemsize, power_of_two_from(load.lanes))
+    for start in range(column, column - width, -1):  # the last few overlap those before them
+        run = range(start, start + width)
+        if all(n in columns for n in run):
+            return [columns[n] for n in run]
+    return []
+
+
 def _transposed(columns: Sequence[Expr]) -> list[Expr]:
-    """The values of `width` strided loads whose offsets follow each other."""
-    width, count, buffer = len(columns), columns[0].lanes, columns[0].buffer
+    """The values of some strided loads whose offsets follow each other."""
+    width = len(columns)
+    height = columns[0].lanes
     (offset,) = columns[0].args
     stride = stride_of(offset) or 0
-    corner = affine.linear([(offset, 1), (lane(count), -stride)])
-    pieces = 1 << (-(-count // width) - 1).bit_length()
+    corner = affine.linear([(offset, 1), (lane(height), -stride)])
 
     def row(number: int) -> Expr:
-        start = affine.plus(corner, stride * min(number, count - 1))
-        return build.load(buffer, [affine.linear([(start, 1), (lane(width), 1)])])
+        start = affine.plus(corner, stride * min(number, height - 1))
+        return vector_load(columns[0].buffer, start, width)
 
-    vectors = [_joined([row(piece * width + n) for piece in range(pieces)]) for n in range(width)]
-    total, half = pieces * width, width // 2
+    # Side by side in the vectors lie squares of `width` rows, which are all transposed at once.
+    squares = power_of_two_from(-(-height // width))
+    vectors = [
+        _joined([row(square * width + n) for square in range(squares)]) for n in range(width)
+    ]
     for _ in range(width.bit_length() - 1):
-        vectors = [
-            build.shuffle(
-                [vectors[n], vectors[n + half]],
-                (at - at % width + side + at % width // 2 + at % 2 * total for at in range(total)),
-            )
+        vectors = _interleaved(vectors)
+    return [build.shuffle([vector], range(height)) for vector in vectors]
+
+
+def _interleaved(vectors: Sequence[Expr]) -> list[Expr]:
+    """Each of the first half with its match in the second, lane by lane within each piece."""
+    width = len(vectors)
+    half = width // 2
+    lanes = vectors[0].lanes
+
+    def picks(first: int) -> list[int]:
+        return [
+            operand + piece + first + n
+            for piece in range(0, lanes, width)
             for n in range(half)
-            for side in (0, half)
+            for operand in (0, lanes)
         ]
-    return [build.shuffle([vector], range(count)) for vector in vectors]
+
+    halves = [picks(0), picks(half)]
+    pairs = zip(vectors[:half], vectors[half:])
+    return [build.shuffle(pair, chosen) for pair in pairs for chosen in halves]
 
 
 def _joined(vectors: list[Expr]) -> Expr:
