@@ -3,6 +3,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support.machines import MACHINES
+from tunewright.compiler import lowering
 
 settings.register_profile(
     "seeded",
@@ -12,6 +13,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# In this process only: workers and other programs that a test starts run as they do for users.
+lowering.verifies_passes = True
 
 
 def pytest_addoption(parser):
