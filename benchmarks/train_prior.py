@@ -5,22 +5,28 @@ None of the workloads is in a suite that the project is measured on.
 
 import argparse
 import json
-import random
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import xgboost
 from racing import HERE, suite
+from random_workloads import random_workloads
 
 import tunewright as tw
 from tunewright.compiler.backends.registry import as_target, described_target
-from tunewright.tuner.costs.prior import as_rows, features
+from tunewright.tuner.costs.model import trial_weights
+from tunewright.tuner.costs.prior import arithmetic_scores, as_rows, feature_names, features
 from tunewright.tuner.logs.files import read_log
 from tunewright.tuner.logs.record import config_key
 from tunewright.tuner.search.tuning import Options, Tuning
 
-DEPTH, TREES, FOLDS = 5, 160, 8
+TRIALS = 66
+FOLDS = 8
+PICKS = 3
+DEPTH = 5
+OFFSET_REMOVED = 0.8
 SETTINGS = {
     "max_depth": DEPTH,
     "subsample": 0.8,
@@ -31,162 +37,115 @@ SETTINGS = {
 }
 
 
-def workloads():
-    pick = random.Random(0).choice
+class Run(NamedTuple):
+    """The trials of one search of a task."""
 
-    def dense():
-        m, n, k = (
-            pick([1, 4, 17, 48, 100, 160, 320, 600]),
-            pick([96, 200, 448, 640, 1280]),
-            pick([72, 320, 577, 1280, 2560]),
-        )
-        return (
-            f"nn.dense(f32[{m},{k}], "
-            f"{pick(['{}', 'const({})', 'const({})']).format(f'f32[{n},{k}]')})"
-        )
+    rows: np.ndarray
+    log_seconds: np.ndarray
 
-    def batched():
-        b, m, n, k = (
-            pick([3, 6, 20]),
-            pick([40, 112, 200]),
-            pick([40, 112, 200]),
-            pick([24, 48, 112]),
-        )
-        return pick(
-            [
-                f"nn.batch_matmul(f32[{b},{m},{k}], f32[{b},{n},{k}])",
-                f"nn.matmul(f32[{b},{m},{k}], f32[{b},{k},{n}])",
-            ]
-        )
-
-    def conv(kernel, stride, layout="NCHW"):
-        side, channels = pick(
-            [(8, 448), (13, 320), (15, 192), (26, 112), (30, 80), (52, 48), (60, 40)]
-        )
-        side, inputs = (
-            side * stride,
-            3 if kernel > 3 else channels * pick([1, 4] if kernel == 1 else [1]),
-        )
-        shape = f"{inputs},{side},{side}" if layout == "NCHW" else f"{side},{side},{inputs}"
-        operands = (
-            f"f32[1,{shape}], const(f32[{channels},{inputs},{kernel},{kernel}]), stride={stride}, "
-            f"padding={kernel // 2}"
-        )
-        return (
-            f"nn.conv2d_nchw({operands})"
-            if layout == "NCHW"
-            else f"nn.conv({operands}, layout='NHWC')"
-        )
-
-    def depthwise():
-        (side, c), k = pick([(10, 640), (20, 320), (40, 160), (80, 48)]), pick([3, 3, 5])
-        options = f"stride={pick([1, 2])}, padding={k // 2}"
-        return pick([
-            f"nn.depthwise_conv2d_nchw(f32[1,{c},{side},{side}], const(f32[{c},1,{k},{k}]), "
-            f"{options})",
-            f"nn.depthwise_conv2d_nchw(f32[1,{c},{side},{side}], const(f32[{c},1,{k},{k}]), "
-            f"{options})",
-            f"nn.depthwise_conv2d_nhwc(f32[1,{side},{side},{c}], const(f32[{k},{k},{c},1]), "
-            f"{options})",
-            f"nn.pool(f32[1,{c},{side},{side}], {k}, {options})",
-        ])  # fmt: skip
-
-    def matrix():
-        return "f32[{},{}]".format(
-            *pick([(30, 900), (3000, 100), (40, 20000), (700, 900), (1200, 2500)])
-        )
-
-    counts = [
-        (14, dense),
-        (4, batched),
-        (6, lambda: conv(3, 1)),
-        (3, lambda: conv(3, 2)),
-        (4, lambda: conv(1, 1)),
-        (2, lambda: conv(pick([5, 7]), 2)),
-        (4, lambda: conv(pick([1, 3, 3]), pick([1, 1, 2]), "NHWC")),
-        (1, lambda: "nn.conv3d_ncdhw(f32[1,24,5,20,20], const(f32[48,24,3,3,3]), padding=1)"),
-        (
-            1,
-            lambda: (
-                "nn.conv3d_transpose_ncdhw(f32[1,48,5,10,10], const(f32[48,24,4,4,4]), strides=2, "
-                "padding=1)"
-            ),
-        ),
-        (7, depthwise),
-        (4, lambda: f"{pick(['nn.relu', 'tanh'])}({matrix()})"),
-        (4, lambda: f"nn.{pick(['softmax', 'log_softmax'])}({matrix()})"),
-        (7, lambda: f"{pick(['sum', 'sum', 'argmax', 'max'])}({matrix()}, axis={pick([0, 1])})"),
-        (2, lambda: f"transpose({matrix()})"),
-        (
-            5,
-            lambda: pick(["argsort({})", "topk({}, k=20)"]).format(
-                pick(["f32[4000,40]", "f32[300,700]", "f32[12,20000]"])
-            ),
-        ),
-    ]
-    return [make() for count, make in counts for _ in range(count)]
+    @property
+    def errors(self):
+        return self.log_seconds - arithmetic_scores(self.rows)
 
 
 def collect(log, target):
     measured = {tw.Task.parse(workload) for path in HERE.glob("*.txt") for workload in suite(path)}
-    tasks = {task: 1 for task in map(tw.Task.parse, workloads()) if task not in measured}
-    Tuning(tasks, Options(trials=66, log=log, target=target)).run(
-        lambda s: print(s.task, flush=True)
-    )
+    tasks = {task: 1 for task in map(tw.Task.parse, random_workloads()) if task not in measured}
+    tuning = Tuning(tasks, Options(trials=TRIALS, log=log, target=target))
+    tuning.run(lambda search: print(search.task, flush=True))
 
 
-def lessons(logs):
-    """For each run of a task: the features of its trials, and the logarithms of their times."""
+def read_runs(logs):
     groups = defaultdict(dict)
-    for record in (record for log in logs for record in read_log(log)):
-        if record.status == "ok" and record.cache == "warm" and record.phase == "search":
-            groups[record.key, record.target, record.run][config_key(record.config)] = record
-    for (_, device, _), records in groups.items():
-        target = described_target(device)
-        plan = next(iter(records.values())).current_task().plan(target)
-        trials = [(plan.space.completed(r.config), r.steady_time) for r in records.values()]
-        if usable := [(config, seconds) for config, seconds in trials if config is not None]:
-            rows = as_rows([features(plan.schedule(config), target) for config, _ in usable])
-            yield rows, np.log([seconds for _, seconds in usable])
+    for log in logs:
+        for record in read_log(log):
+            if record.status == "ok" and record.cache == "warm" and record.phase == "search":
+                groups[record.key, record.target, record.run][config_key(record.config)] = record
+    runs = [as_run(list(records.values())) for records in groups.values()]
+    return [run for run in runs if len(run.rows)]
 
 
-def fit(groups):
+def as_run(records):
+    """Without the trials whose configs are no longer legal."""
+    target = described_target(records[0].target)
+    plan = records[0].current_task().plan(target)
+    rows = []
+    seconds = []
+    for record in records:
+        config = plan.space.completed(record.config)
+        if config is not None:
+            rows.append(features(plan.schedule(config), target))
+            seconds.append(record.steady_time)
+    return Run(as_rows(rows), np.log(seconds))
+
+
+def fit(runs):
     """A task's own offset is mostly taken out, since what matters is the order within a task."""
-    weights = [np.exp(-1.5 * np.minimum(times - times.min(), 1.5)) for _, times in groups]
-    errors = [times - rows[:, 0] for rows, times in groups]
-    everything, offsets = np.concatenate([rows for rows, _ in groups]), np.zeros(len(groups))
-    for trees, rate in ((15, 0.2), (TREES, 0.07)):
-        targets = np.concatenate([error - offset for error, offset in zip(errors, offsets)])
-        booster = xgboost.train(
-            SETTINGS | {"eta": rate},
-            xgboost.DMatrix(everything, targets, weight=np.concatenate(weights)),
-            trees,
+    rough = boost(runs, np.zeros(len(runs)), trees=15, rate=0.2)
+    offsets = [
+        np.average(
+            run.errors - rough.inplace_predict(run.rows), weights=trial_weights(run.log_seconds)
         )
-        left = (error - booster.inplace_predict(rows) for error, (rows, _) in zip(errors, groups))
-        offsets = 0.8 * np.array(
-            [np.average(error, weights=weight) for error, weight in zip(left, weights)]
-        )
-    return booster
+        for run in runs
+    ]
+    return boost(runs, OFFSET_REMOVED * np.array(offsets), trees=160, rate=0.07)
+
+
+def boost(runs, offsets, trees, rate):
+    data = xgboost.DMatrix(
+        np.concatenate([run.rows for run in runs]),
+        np.concatenate([run.errors - offset for run, offset in zip(runs, offsets)]),
+        weight=np.concatenate([trial_weights(run.log_seconds) for run in runs]),
+    )
+    return xgboost.train(SETTINGS | {"eta": rate}, data, trees)
+
+
+def cross_validate(runs):
+    """The share of the best speed that the first picks have, on tasks that were held out."""
+    regrets = defaultdict(list)
+    for fold in range(FOLDS):
+        booster = fit([run for number, run in enumerate(runs) if number % FOLDS != fold])
+        for run in runs[fold::FOLDS]:
+            scores = arithmetic_scores(run.rows)
+            regrets["arithmetic"].append(regret(run, scores))
+            regrets["with the trees"].append(
+                regret(run, scores + booster.inplace_predict(run.rows))
+            )
+    return {name: np.exp(-np.mean(found)) for name, found in regrets.items()}
+
+
+def regret(run, scores):
+    picked = run.log_seconds[np.argsort(scores)[:PICKS]]
+    return picked.mean() - run.log_seconds.min()
 
 
 def as_full_tree(root):
-    splits, thresholds, leaves = [0] * (2**DEPTH - 1), [0.0] * (2**DEPTH - 1), [0.0] * 2**DEPTH
+    """In the form that `Forest` reads. A leaf that comes early fills all the places below it."""
+    inner_nodes = 2**DEPTH - 1
+    columns = [0] * inner_nodes
+    thresholds = [0.0] * inner_nodes
+    leaves = [0.0] * 2**DEPTH
 
     def place(node, number):
-        if number >= len(splits):
-            leaves[number - len(splits)] = round(node["leaf"], 4)
+        if number >= inner_nodes:
+            leaves[number - inner_nodes] = round(node["leaf"], 4)
             return
-        children = {child["nodeid"]: child for child in node.get("children", ())}
-        if children:
-            splits[number], thresholds[number] = (
-                int(node["split"][1:]),
-                float(f"{node['split_condition']:.8g}"),
-            )
-        for side, key in enumerate(("yes", "no"), 1):
-            place(children[node[key]] if children else node, 2 * number + side)
+        left = right = node
+        if "children" in node:
+            columns[number] = int(node["split"].removeprefix("f"))
+            thresholds[number] = float(f"{node['split_condition']:.8g}")
+            children = {child["nodeid"]: child for child in node["children"]}
+            left, right = children[node["yes"]], children[node["no"]]
+        place(left, 2 * number + 1)
+        place(right, 2 * number + 2)
 
     place(root, 0)
-    return [splits, thresholds, leaves]
+    return {"features": columns, "thresholds": thresholds, "leaves": leaves}
+
+
+def as_json(booster, target):
+    trees = [as_full_tree(json.loads(tree)) for tree in booster.get_dump(dump_format="json")]
+    return json.dumps({"features": feature_names(target), "trees": trees}, separators=(",", ":"))
 
 
 def main():
@@ -198,28 +157,14 @@ def main():
     options = parser.parse_args()
     if not options.logs[0].exists():
         collect(options.logs[0], options.target)
-    groups = list(lessons(options.logs))
-    regrets = defaultdict(list)
-    for fold in range(FOLDS):
-        booster = fit([group for n, group in enumerate(groups) if n % FOLDS != fold])
-        for rows, times in groups[fold::FOLDS]:
-            for name, scores in (
-                ("arithmetic", rows[:, 0]),
-                ("with the trees", rows[:, 0] + booster.inplace_predict(rows)),
-            ):
-                regrets[name].append(times.min() - times[np.argsort(scores)[:3]].mean())
-    print(
-        f"{sum(len(times) for _, times in groups)} trials of {len(groups)} tasks. "
-        "On tasks held out, the first three picks have:"
-    )
-    for name, found in regrets.items():
-        print(f"  {name}: {np.exp(np.mean(found)):.0%} of the best speed")
-    trees = [as_full_tree(json.loads(tree)) for tree in fit(groups).get_dump(dump_format="json")]
-    path = HERE.parent / f"tuner/costs/prior-{as_target(options.target).family}.json"
-    path.write_text(
-        json.dumps({"features": groups[0][0].shape[1], "trees": trees}, separators=(",", ":"))
-        + "\n"
-    )
+    runs = read_runs(options.logs)
+    print(f"{sum(len(run.rows) for run in runs)} trials of {len(runs)} tasks.")
+    print(f"On tasks held out, the first {PICKS} picks have:")
+    for name, share in cross_validate(runs).items():
+        print(f"  {name}: {share:.0%} of the best speed")
+    target = as_target(options.target)
+    path = HERE.parent / f"tuner/costs/prior-{target.family}.json"
+    path.write_text(as_json(fit(runs), target) + "\n")
 
 
 if __name__ == "__main__":

@@ -1,20 +1,35 @@
 """Why a config is slow, from facts about it."""
 
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
+from tunewright.compiler.backends.cpu.instruction_sets import Caches
 from tunewright.compiler.backends.cpu.target import CpuTarget
 from tunewright.compiler.backends.target import Target
 from tunewright.compiler.lowering.threads import WARP
 from tunewright.compiler.schedule import Schedule
 from tunewright.explorer.words import size
-from tunewright.tuner.costs import cpu, cuda
+from tunewright.tuner.costs.cpu.facts import Execution, InnerLoop, StageFacts
+from tunewright.tuner.costs.cpu.instructions import OPERAND_REGISTERS
+from tunewright.tuner.costs.cpu.stages import stage_facts
+from tunewright.tuner.costs.cuda import LaunchFacts, launch_facts
 
 _GOOD_USE = 0.9
+_FULL_USE = 0.97
 _SUMS_TO_HIDE_LATENCY = 8
 _SMALLEST_SHARE_SHOWN = 0.1
+_FARTHEST_GOOD_CACHE = 2
+_WAYS_OF_A_CACHE = 8
+_MOST_REDUNDANCY = 1.2
 _BLOCKS_TO_FILL = 200
+_GOOD_COALESCING = 0.5
+
+# From a label that LLVM marks as an innermost loop, to the jump back to it.
+_INNER_LOOP = re.compile(
+    r"^(\.LBB\w+):(?:(?!^\.LBB).)*?This Inner Loop Header.*?\s\1$", re.MULTILINE | re.DOTALL
+)
+_VECTOR_SPILL = re.compile(r"(?:16|32|64)-byte (?:Folded )?(?:Spill|Reload)")
 
 
 class Remark(NamedTuple):
@@ -22,110 +37,133 @@ class Remark(NamedTuple):
     is_fault: bool = False
 
 
-def diagnose(
-    schedule: Schedule, target: Target, assembly: str
-) -> Iterator[tuple[str, list[Remark]]]:
-    """A heading and remarks for each stage that matters, the costliest first."""
-    if not isinstance(target, CpuTarget):
-        yield from (
-            (name, list(_launch(facts))) for name, facts in cuda.launch_facts(schedule).items()
-        )
-        return
-    stages = sorted(cpu.stage_facts(schedule, target).items(), key=lambda item: -item[1].cycles)
-    total = sum(facts.cycles for _, facts in stages) or 1
-    for number, (name, facts) in enumerate(stages):
-        if (share := facts.cycles / total) >= _SMALLEST_SHARE_SHOWN or not number:
-            yield f"{name}: about {share:.0%} of the time", list(_stage(facts, target))
-    if assembly:
-        count = inner_spills(assembly)
-        text = (
-            f"{count} vector spills and reloads in its innermost loops"
-            if count
-            else "no vector is spilled in an innermost loop"
-        )
-        yield "the assembly", [Remark(text, count > 0)]
+class Section(NamedTuple):
+    heading: str
+    remarks: list[Remark]
+
+
+def diagnose(schedule: Schedule, target: Target, assembly: str) -> Iterator[Section]:
+    """A section for each stage that matters. The assembly may be empty."""
+    return _BY_FAMILY[target.family](schedule, target, assembly)
 
 
 def inner_spills(assembly: str) -> int:
     """LLVM's comments mark both the loops and the spills."""
-    loops = re.finditer(
-        r"^(\.LBB\w+):(?:(?!^\.LBB).)*?This Inner Loop Header.*?\s\1$",
-        assembly,
-        re.MULTILINE | re.DOTALL,
-    )
-    return sum(
-        len(re.findall(r"(?:16|32|64)-byte (?:Folded )?(?:Spill|Reload)", loop[0]))
-        for loop in loops
-    )
+    return sum(len(_VECTOR_SPILL.findall(loop[0])) for loop in _INNER_LOOP.finditer(assembly))
 
 
-def _stage(facts: cpu.Facts, target: CpuTarget) -> Iterator[Remark]:
-    registers = target.isa.registers
-    if facts.sums_in_memory:
-        yield Remark("the sums live in memory, and are loaded and stored at each step", True)
-    elif count := round(facts.accumulators):
-        verdict = (
-            ": too many"
-            if count + 2 > registers
-            else ": too few to hide their latency"
-            if count < _SUMS_TO_HIDE_LATENCY
-            else ""
-        )
-        yield Remark(f"{count} accumulators in {registers} registers{verdict}", bool(verdict))
-    if facts.loads and facts.work:
+def _diagnose_cpu(schedule: Schedule, target: CpuTarget, assembly: str) -> Iterator[Section]:
+    stages = stage_facts(schedule, target)
+    total = sum(facts.cycles for facts in stages.values()) or 1
+    for rank, name in enumerate(sorted(stages, key=lambda name: -stages[name].cycles)):
+        share = stages[name].cycles / total
+        if share >= _SMALLEST_SHARE_SHOWN or rank == 0:
+            yield Section(f"{name}: about {share:.0%} of the time", _on_stage(stages[name], target))
+    if assembly:
+        yield Section("the assembly", [_on_spills(inner_spills(assembly))])
+
+
+def _diagnose_cuda(schedule: Schedule, target: Target, assembly: str) -> Iterator[Section]:
+    for name, facts in launch_facts(schedule).items():
+        yield Section(name, list(_on_launch(facts)))
+
+
+# Each takes a target of its own family.
+_BY_FAMILY: dict[str, Callable[[Schedule, Any, str], Iterator[Section]]] = {
+    "cpu": _diagnose_cpu,
+    "cuda": _diagnose_cuda,
+}
+
+
+def _on_stage(facts: StageFacts, target: CpuTarget) -> list[Remark]:
+    return [
+        *_on_accumulators(facts.inner_loop, target.isa.registers),
+        *_on_loads(facts.inner_loop),
+        *_on_tiles(facts.inner_loop),
+        *_on_caches(facts, target.caches),
+        *_on_execution(facts.execution, target.threads),
+    ]
+
+
+def _on_accumulators(loop: InnerLoop, registers: int) -> Iterator[Remark]:
+    count = round(loop.accumulators)
+    text = f"{count} accumulators in {registers} registers"
+    if loop.sums_in_memory:
+        yield _fault("the sums live in memory, and are loaded and stored at each step")
+    elif count + OPERAND_REGISTERS > registers:
+        yield _fault(f"{text}: too many")
+    elif count >= _SUMS_TO_HIDE_LATENCY:
+        yield Remark(text)
+    elif count:
+        yield _fault(f"{text}: too few to hide their latency")
+
+
+def _on_loads(loop: InnerLoop) -> Iterator[Remark]:
+    if loop.loads and loop.work:
         yield Remark(
-            f"{facts.loads / facts.work:.2f} loads for each operation",
-            facts.accumulators > 0 and facts.loads > facts.work,
+            f"{loop.loads / loop.work:.2f} loads for each operation",
+            is_fault=loop.accumulators > 0 and loop.loads > loop.work,
         )
-    if facts.gathers:
-        yield Remark("it reads vectors whose lanes are not neighbours in memory", True)
-    if facts.lanes == 1:
-        yield Remark("it uses no vectors", True)
+    if loop.gathers:
+        yield _fault("it reads vectors whose lanes are not neighbours in memory")
+
+
+def _on_tiles(loop: InnerLoop) -> Iterator[Remark]:
+    if loop.lanes == 1:
+        yield _fault("it uses no vectors")
     else:
-        yield Remark(
-            f"{1 - facts.lane_use:.0%} of the lanes are idle in tails", facts.lane_use < _GOOD_USE
-        )
-    if facts.tile_use < 0.97:
-        yield Remark(
-            f"tiles at the edges are only part full: {facts.tile_use:.0%} in all",
-            facts.tile_use < _GOOD_USE,
-        )
-    for what, amount, wanted in zip(
-        ("the innermost loop", "the loop around it"), facts.footprints, (1, 2)
-    ):
-        level = next((n for n, cache in enumerate(target.caches, 1) if amount <= cache), 4)
-        where = (
-            f"fits L{level} ({size(target.caches[level - 1])})" if level < 4 else "fits no cache"
-        )
-        yield Remark(
-            f"{what} touches {size(amount)}, which {where}", level > wanted + (wanted == 1)
-        )
-    if facts.clashing_rows >= 8:
-        yield Remark(
-            f"{facts.clashing_rows:.0f} of its rows fall in the same set of the cache", True
-        )
-    if facts.redundancy > 1.2:
-        yield Remark(f"each element is computed {facts.redundancy:.1f} times", True)
-    if facts.threads < target.threads:
-        yield Remark(f"it uses {facts.threads} of {target.threads} threads", True)
+        text = f"{1 - loop.lane_use:.0%} of the lanes are idle in tails"
+        yield Remark(text, is_fault=loop.lane_use < _GOOD_USE)
+    if loop.tile_use < _FULL_USE:
+        text = f"tiles at the edges are only part full: {loop.tile_use:.0%} in all"
+        yield Remark(text, is_fault=loop.tile_use < _GOOD_USE)
+
+
+def _on_caches(facts: StageFacts, caches: Caches) -> Iterator[Remark]:
+    yield _on_footprint("the innermost loop", facts.footprints.inner_loop, caches)
+    yield _on_footprint("the loop around it", facts.footprints.next_loop, caches)
+    rows = facts.inner_loop.clashing_rows
+    if rows >= _WAYS_OF_A_CACHE:
+        yield _fault(f"{rows:.0f} of its rows fall in the same set of the cache")
+
+
+def _on_footprint(loop: str, footprint: float, caches: Caches) -> Remark:
+    text = f"{loop} touches {size(footprint)}, which fits"
+    for level, cache in enumerate(caches, start=1):
+        if footprint <= cache:
+            return Remark(f"{text} L{level} ({size(cache)})", is_fault=level > _FARTHEST_GOOD_CACHE)
+    return _fault(f"{text} no cache")
+
+
+def _on_execution(execution: Execution, most_threads: int) -> Iterator[Remark]:
+    if execution.redundancy > _MOST_REDUNDANCY:
+        yield _fault(f"each element is computed {execution.redundancy:.1f} times")
+    if execution.threads < most_threads:
+        yield _fault(f"it uses {execution.threads} of {most_threads} threads")
     else:
-        idle = 1 - facts.balance
+        idle = 1 - execution.balance
         yield Remark(
-            f"{facts.pieces} pieces for {facts.threads} threads leave them {idle:.0%} idle",
-            facts.balance < _GOOD_USE,
+            f"{execution.pieces} pieces for {execution.threads} threads leave them {idle:.0%} idle",
+            is_fault=execution.balance < _GOOD_USE,
         )
 
 
-def _launch(facts: cuda.Facts) -> Iterator[Remark]:
-    yield Remark(
-        f"{facts.blocks:,} blocks of {facts.threads} threads", facts.blocks < _BLOCKS_TO_FILL
-    )
-    yield Remark(
-        f"{-facts.threads % WARP} lanes of a block's last warp are idle", facts.threads % WARP > 0
-    )
+def _on_spills(count: int) -> Remark:
+    if count:
+        return _fault(f"{count} vector spills and reloads in its innermost loops")
+    return Remark("no vector is spilled in an innermost loop")
+
+
+def _on_launch(facts: LaunchFacts) -> Iterator[Remark]:
+    text = f"{facts.blocks:,} blocks of {facts.threads} threads"
+    yield Remark(text, is_fault=facts.blocks < _BLOCKS_TO_FILL)
+    idle = -facts.threads % WARP
+    yield Remark(f"{idle} lanes of a block's last warp are idle", is_fault=idle > 0)
     yield Remark(f"{size(facts.shared_bytes)} of shared memory a block")
     yield Remark(f"a thread works on {facts.tile} values at once, in vectors of {facts.vector}")
-    yield Remark(
-        f"about {facts.coalescing:.0%} of the bytes that it asks for are used",
-        facts.coalescing < 0.5,
-    )
+    text = f"about {facts.coalescing:.0%} of the bytes that it asks for are used"
+    yield Remark(text, is_fault=facts.coalescing < _GOOD_COALESCING)
+
+
+def _fault(text: str) -> Remark:
+    return Remark(text, is_fault=True)

@@ -1,14 +1,23 @@
 """Hardware arithmetic for a GPU. The constants are round figures, not measurements."""
 
 import math
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from tunewright.compiler.backends.target import Target
 from tunewright.compiler.graph.definitions import Formula
 from tunewright.compiler.ir.expr import Buffer
 from tunewright.compiler.ir.loops import BLOCKS, THREADS, LoopKind
 from tunewright.compiler.lowering.threads import WARP
 from tunewright.compiler.schedule import Schedule
-from tunewright.tuner.costs.loop_summary import Placed, place, traits, widen
+from tunewright.tuner.costs.formula_summary import Access, Extents, summarize_formula
+from tunewright.tuner.costs.loop_summary import (
+    LoopSummary,
+    StageSummary,
+    local_buffers,
+    summarize_stages,
+)
 
 _OPERATIONS_PER_SECOND = 15e12
 _BYTES_PER_SECOND = 1.5e12
@@ -16,13 +25,14 @@ _CACHED_SPEEDUP = 4
 _LAUNCH_SECONDS = 3e-6
 _THREADS_TO_FILL = 100_000
 _SECTOR_BYTES = 32
-_COST_OF_SHARED_LOAD = 2  # in operations
+_OPERATIONS_PER_SHARED_LOAD = 2
+_OPERATIONS_PER_ROUTINE_LOAD = 8  # a guess, since its loops depend on the data
+
+_IN_A_TILE = (LoopKind.UNROLLED, LoopKind.VECTOR)
+_IN_A_WARP = (LoopKind.THREAD_X, LoopKind.VECTOR)
 
 
-class Facts(NamedTuple):
-    """About one launch."""
-
-    seconds: float = 0
+class LaunchFacts(NamedTuple):
     blocks: int = 1
     threads: int = 1
     shared_bytes: int = 0
@@ -33,85 +43,111 @@ class Facts(NamedTuple):
     coalescing: float = 1  # the share of those that are used
     serial_steps: int = 1
 
+    @property
+    def seconds(self) -> float:
+        busy = self.operations / _OPERATIONS_PER_SECOND + self.traffic / _BYTES_PER_SECOND
+        return _LAUNCH_SECONDS + busy / _occupancy(self)
 
-def launch_facts(schedule: Schedule) -> dict[str, Facts]:
-    local = {stage.definition.outputs[0] for stage in schedule.stages.values() if stage.site}
-    groups: dict[str, list[Placed]] = {}
-    for placed in place(schedule):
-        groups.setdefault(
-            placed.stage.site.stage if placed.stage.site else placed.stage.name, []
-        ).append(placed)
+
+@dataclass(slots=True)
+class _Work:
+    operations: float = 0
+    traffic: float = 0
+    useful_bytes: float = 0
+
+
+# The main launch is the slowest.
+FEATURE_NAMES = ("log_seconds", "launches", *(f"main.{name}" for name in LaunchFacts._fields))
+
+
+def features(schedule: Schedule, _: Target) -> list[float]:
+    launches = launch_facts(schedule).values()
+    seconds = sum(launch.seconds for launch in launches) or _LAUNCH_SECONDS
+    main = max(launches, key=lambda launch: (launch.seconds, launch), default=LaunchFacts())
+    return [math.log(seconds), len(launches), *main]
+
+
+def launch_facts(schedule: Schedule) -> dict[str, LaunchFacts]:
+    """By the name of the stage that the others of a launch are computed in."""
+    groups: dict[str, list[StageSummary]] = {}
+    for summary in summarize_stages(schedule):
+        stage = summary.stage
+        groups.setdefault(stage.site.stage if stage.site else stage.name, []).append(summary)
+    local = local_buffers(schedule)
     return {name: _launch(group, local) for name, group in groups.items()}
 
 
-def features(schedule: Schedule) -> list[float]:
-    launches = list(launch_facts(schedule).values())
-    main = max(launches, default=Facts())
-    return [
-        math.log(sum(facts.seconds for facts in launches) or _LAUNCH_SECONDS),
-        len(launches),
-        *main[1:],
-    ]
+def _launch(stages: Sequence[StageSummary], local: Set[Buffer]) -> LaunchFacts:
+    root, *guests = stages
+    vector = _iterations(root.loops, [LoopKind.VECTOR])
+    work = _Work()
+    for stage in stages:
+        _add_stage(work, stage, local, vector)
+    ideal_traffic = work.useful_bytes * (1 + 1 / _CACHED_SPEEDUP)
+    return LaunchFacts(
+        blocks=_iterations(root.loops, BLOCKS),
+        threads=_iterations(root.loops, THREADS),
+        shared_bytes=sum(map(_storage_bytes, guests)),
+        tile=_iterations(root.loops, _IN_A_TILE),
+        vector=vector,
+        operations=work.operations,
+        traffic=work.traffic,
+        coalescing=min(ideal_traffic / (work.traffic or 1), 1),
+        serial_steps=_iterations(root.loops, [LoopKind.SERIAL]),
+    )
 
 
-def _launch(group: list[Placed], local: set[Buffer]) -> Facts:
-    root = group[0]
+def _add_stage(work: _Work, stage: StageSummary, local: Set[Buffer], vector: int) -> None:
+    definition = stage.stage.definition
+    points = stage.runs * math.prod(level.extent for level in stage.loops.levels)
+    if not isinstance(definition, Formula):
+        work.operations += points * len(definition.loads) * _OPERATIONS_PER_ROUTINE_LOAD
+        return
+    formula = summarize_formula(definition)
+    work.operations += points * formula.term_work
+    tile = _covered(stage.loops, _IN_A_TILE)
+    warp = _covered(stage.loops, _IN_A_WARP)
+    terms = math.prod(axis.extent for axis in definition.reduce_axes) or 1
+    for access in formula.accesses:
+        elements = points / (_reuse(access, tile) if access in formula.term_reads else terms)
+        if access.buffer in local:
+            work.operations += elements * _OPERATIONS_PER_SHARED_LOAD / vector
+        else:
+            useful_bytes = elements * access.buffer.dtype.itemsize
+            work.useful_bytes += useful_bytes
+            work.traffic += _traffic(access, useful_bytes, warp)
 
-    def count(*kinds: LoopKind) -> int:
-        return math.prod(level.extent for level in root.levels if level.loop.kind in kinds)
 
-    operations = traffic = used = 0.0
-    for placed in group:
-        definition = placed.stage.definition
-        points = placed.runs * math.prod(level.extent for level in placed.levels)
-        if not isinstance(definition, Formula):
-            operations += points * len(definition.loads) * 8
-            continue
-        reads, others, work, *_ = traits(definition)
-        operations += points * work
-        tile, warp = (dict.fromkeys(dict(placed.extents), 1) for _ in range(2))
-        for level in placed.levels:
-            if level.loop.kind.is_expanded:
-                widen(tile, level)
-            if level.loop.kind in (LoopKind.VECTOR, LoopKind.THREAD_X):
-                widen(warp, level)
-        steps = math.prod(axis.extent for axis in definition.reduce_axes) or 1
-        for access in (*reads, *others):
-            reuse = math.prod(n for axis, n in tile.items() if axis not in access.strides)
-            elements = points / (reuse if access in reads else steps)
-            if access.buffer in local:
-                operations += elements * _COST_OF_SHARED_LOAD / count(LoopKind.VECTOR)
-            else:
-                wanted = elements * access.buffer.dtype.itemsize
-                dense = access.buffer.dtype.itemsize * math.prod(access.box(warp))
-                asked = wanted * access.bytes(warp, _SECTOR_BYTES) / max(dense, 1)
-                used += wanted
-                traffic += min(asked, access.buffer.nbytes) + asked / _CACHED_SPEEDUP
-    blocks, threads, tile_size = (
-        count(*BLOCKS),
-        count(*THREADS),
-        count(LoopKind.UNROLLED, LoopKind.VECTOR),
-    )
-    fullness = (
-        min(blocks * threads * math.sqrt(tile_size) / _THREADS_TO_FILL, 1)
-        * threads
-        / (WARP * -(-threads // WARP))
-    )
-    seconds = (operations / _OPERATIONS_PER_SECOND + traffic / _BYTES_PER_SECOND) / fullness
-    shared = sum(
-        p.stage.definition.outputs[0].dtype.itemsize
-        * math.prod(n for _, n in p.extents[: len(p.stage.definition.axes)])
-        for p in group[1:]
-    )
-    return Facts(
-        _LAUNCH_SECONDS + seconds,
-        blocks,
-        threads,
-        shared,
-        tile_size,
-        count(LoopKind.VECTOR),
-        operations,
-        traffic,
-        min(used * (1 + 1 / _CACHED_SPEEDUP) / (traffic or 1), 1),
-        count(LoopKind.SERIAL),
-    )
+def _reuse(access: Access, tile: Extents) -> int:
+    """How many of a tile's points one element serves."""
+    return math.prod(extent for axis, extent in tile.items() if axis not in access.strides)
+
+
+def _traffic(access: Access, useful_bytes: float, warp: Extents) -> float:
+    """A warp asks for whole sectors. The buffer comes from memory once, and then from the cache."""
+    dense = access.buffer.dtype.itemsize * math.prod(access.box(warp))
+    asked = useful_bytes * access.bytes(warp, _SECTOR_BYTES) / max(dense, 1)
+    return min(asked, access.buffer.nbytes) + asked / _CACHED_SPEEDUP
+
+
+def _occupancy(launch: LaunchFacts) -> float:
+    """The share of the GPU that is busy. A thread with a tile hides some latency by itself."""
+    in_flight = launch.blocks * launch.threads * math.sqrt(launch.tile)
+    warps = -(-launch.threads // WARP)
+    return min(in_flight / _THREADS_TO_FILL, 1) * launch.threads / (WARP * warps)
+
+
+def _storage_bytes(stage: StageSummary) -> int:
+    return stage.loops.results * stage.stage.definition.outputs[0].dtype.itemsize
+
+
+def _iterations(loops: LoopSummary, kinds: Sequence[LoopKind]) -> int:
+    return math.prod(level.extent for level in loops.levels if level.loop.kind in kinds)
+
+
+def _covered(loops: LoopSummary, kinds: Sequence[LoopKind]) -> Extents:
+    covered = dict.fromkeys(loops.extents, 1)
+    for level in loops.levels:
+        if level.loop.kind in kinds:
+            level.widen(covered)
+    return covered

@@ -1,6 +1,7 @@
 """The cost model of a search: the prior, corrected by XGBoost as trials come in."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import xgboost
@@ -17,7 +18,17 @@ _SETTINGS = {
 _TREES = 24
 _FEWEST_TRIALS = 4
 _WORST_COUNTED = 1.5  # in logarithms: how slow a slow config is does not matter
+_WEIGHT_DECAY = 1.5  # a trial's weight is its share of the best speed, to this power
 _WEIGHT_OF_OTHER_TASKS = 0.15
+
+
+class _Examples(NamedTuple):
+    """The trials of one task, as the trees learn from them."""
+
+    rows: Array
+    errors: Array  # of the prior, apart from the offset
+    weights: Array
+    offset: float  # what the prior is off by for all of the task
 
 
 class CostModel:
@@ -25,43 +36,49 @@ class CostModel:
         """`experience` has the features and the seconds of other tasks' trials."""
         self._target = target
         self._experience = [
-            self._lesson(rows, seconds, _WEIGHT_OF_OTHER_TASKS)[:3] for rows, seconds in experience
+            self._examples(rows, seconds, _WEIGHT_OF_OTHER_TASKS) for rows, seconds in experience
         ]
-        self._booster: xgboost.Booster | None = None
+        self._booster = _trained(self._experience) if self._experience else None
         self._offset = 0.0
-        if self._experience:
-            self._train(self._experience)
 
     def fit(self, rows: Array, seconds: Array) -> None:
         """A failed trial has infinite seconds."""
         if np.isfinite(seconds).any():
-            *lesson, self._offset = self._lesson(rows, seconds, 1.0)
+            own = self._examples(rows, seconds, weight=1.0)
+            self._offset = own.offset
             if len(rows) >= _FEWEST_TRIALS:
-                self._train([*self._experience, lesson])
+                self._booster = _trained([*self._experience, own])
 
     def correction(self, rows: Array) -> Array:
         """To the prior's scores."""
         learned = self._booster.inplace_predict(rows) if self._booster else np.zeros(len(rows))
         return np.asarray(learned + self._offset)
 
-    def _lesson(
-        self, rows: Array, seconds: Array, weight: float
-    ) -> tuple[Array, Array, Array, float]:
-        """How far the prior is off, apart from what it is off by for all of the task."""
-        logs, prior = np.log(seconds), prior_scores(rows, self._target)
-        behind = np.minimum(logs - logs.min(), _WORST_COUNTED)
-        weights = np.exp(-1.5 * behind)
-        errors = (
-            np.minimum(
-                logs, np.maximum(logs.min() + _WORST_COUNTED, prior - prior.min() + logs.min())
-            )
-            - prior
-        )
+    def _examples(self, rows: Array, seconds: Array, weight: float) -> _Examples:
+        measured = np.log(seconds)
+        prior = prior_scores(rows, self._target)
+        best = measured.min()
+        # A slow trial teaches only that it is slow, or as slow as the prior already held it to be.
+        ceiling = np.maximum(best + _WORST_COUNTED, prior - prior.min() + best)
+        errors = np.minimum(measured, ceiling) - prior
+        weights = trial_weights(measured)
         offset = float(np.average(errors, weights=weights))
-        return rows, errors - offset, weights * weight, offset
+        return _Examples(rows, errors - offset, weights * weight, offset)
 
-    def _train(self, lessons: Sequence[Sequence[Array]]) -> None:
-        rows, errors, weights = map(np.concatenate, zip(*lessons))
-        data = xgboost.DMatrix(rows, errors, weight=weights, nthread=1)
-        with xgboost.config_context():  # or its verbosity would stay, for the whole program
-            self._booster = xgboost.train(_SETTINGS, data, _TREES)
+
+def trial_weights(log_seconds: Array) -> Array:
+    """For the trials of one task. It matters most to tell the fast ones apart."""
+    behind = np.minimum(log_seconds - log_seconds.min(), _WORST_COUNTED)
+    weights: Array = np.exp(-_WEIGHT_DECAY * behind)
+    return weights
+
+
+def _trained(tasks: Sequence[_Examples]) -> xgboost.Booster:
+    data = xgboost.DMatrix(
+        np.concatenate([task.rows for task in tasks]),
+        np.concatenate([task.errors for task in tasks]),
+        weight=np.concatenate([task.weights for task in tasks]),
+        nthread=1,
+    )
+    with xgboost.config_context():  # or its verbosity would stay, for the whole program
+        return xgboost.train(_SETTINGS, data, _TREES)

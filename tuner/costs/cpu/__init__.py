@@ -1,0 +1,1 @@
+"""Hardware arithmetic for a CPU: cycles from registers, caches, vectors and threads."""

@@ -1,0 +1,106 @@
+"""The cycles of each stage: those of one run, times its runs, over its threads."""
+
+import math
+
+from tunewright.compiler.analysis.accesses import widest_dtype
+from tunewright.compiler.backends.cpu.target import CpuTarget
+from tunewright.compiler.caching import memoized
+from tunewright.compiler.graph.definitions import Formula
+from tunewright.compiler.ir.expr import Buffer
+from tunewright.compiler.schedule import Schedule
+from tunewright.tuner.costs.cpu.caches import Residency, WorkingSets, residency, waiting_cycles
+from tunewright.tuner.costs.cpu.facts import Execution, Run, StageFacts, Traffic
+from tunewright.tuner.costs.cpu.instructions import (
+    describe_inner_loop,
+    issue_cycles,
+    overhead_cycles,
+)
+from tunewright.tuner.costs.cpu.routines import routine_run
+from tunewright.tuner.costs.cpu.tiles import Tile
+from tunewright.tuner.costs.formula_summary import summarize_formula
+from tunewright.tuner.costs.loop_summary import (
+    LoopSummary,
+    StageSummary,
+    local_buffers,
+    summarize_stages,
+)
+
+_LAUNCH_CYCLES = 3000  # to hand a loop to the threads, and wait for them
+# Working and waiting for memory overlap, but for this share of whichever is shorter.
+_SHARE_EXPOSED = 1 / 4
+_SHARE_EXPOSED_WITH_PREFETCH = 1 / 6
+
+
+def stage_facts(schedule: Schedule, target: CpuTarget) -> dict[str, StageFacts]:
+    """Of the stages that run in every call, by name."""
+    summaries = summarize_stages(schedule)
+    local = local_buffers(schedule)
+    touched = [_touched(summary) for summary in summaries]
+    tensor_bytes = sum([buffer.nbytes for buffer in frozenset().union(*touched) - local])
+    found = {}
+    for summary, buffers in zip(summaries, touched):
+        definition = summary.stage.definition
+        execution = _execution(summary, target.threads)
+        if isinstance(definition, Formula):
+            resident = residency(tensor_bytes, target.caches, execution.threads)
+            run = _formula_run(definition, summary.loops, buffers & local, resident, target)
+        else:
+            run = routine_run(definition)
+        launches = execution.threads > 1 and not summary.stage.site
+        found[definition.name] = _over_a_call(run, execution, _LAUNCH_CYCLES if launches else 0)
+    return found
+
+
+def _touched(summary: StageSummary) -> frozenset[Buffer]:
+    definition = summary.stage.definition
+    return definition.reads.union(definition.outputs)
+
+
+def _execution(summary: StageSummary, most_threads: int) -> Execution:
+    pieces = 1
+    threads = 1
+    if summary.parallel:
+        pieces = summary.parallel.extent
+        threads = min(summary.parallel.loop.threads, most_threads, pieces)
+    balance = pieces / (threads * -(-pieces // threads))
+    needed = math.prod([axis.extent for axis in summary.stage.definition.axes])
+    redundancy = summary.runs * summary.loops.results / max(needed, 1)
+    return Execution(pieces, threads, balance, redundancy, summary.runs, summary.loops.prefetches)
+
+
+@memoized(maxsize=4096)
+def _formula_run(
+    formula: Formula,
+    loops: LoopSummary,
+    local: frozenset[Buffer],
+    resident: Residency,
+    target: CpuTarget,
+) -> Run:
+    if not all(loops.extents.values()):
+        return Run()
+    summary = summarize_formula(formula)
+    tile = Tile(loops, target.lanes(widest_dtype(formula)))
+    inner_loop = describe_inner_loop(loops, summary, tile, local)
+    working_sets = WorkingSets(summary.accesses, tile)
+    traffic = [
+        working_sets.traffic(cache, local, is_resident=is_resident)
+        for cache, is_resident in zip(target.caches, resident)
+    ]
+    return Run(
+        issue_cycles(loops, tile, inner_loop, target.isa.registers),
+        overhead_cycles(loops, summary, tile, inner_loop),
+        Traffic(*traffic),
+        working_sets.footprints(),
+        inner_loop,
+    )
+
+
+def _over_a_call(run: Run, execution: Execution, launch_cycles: int) -> StageFacts:
+    runs = execution.runs
+    issue = run.issue * runs
+    overhead = run.overhead * runs
+    traffic = Traffic(run.traffic.l1 * runs, run.traffic.l2 * runs, run.traffic.l3 * runs)
+    shorter, longer = sorted((issue + overhead, waiting_cycles(traffic)))
+    exposed = _SHARE_EXPOSED_WITH_PREFETCH if execution.prefetches else _SHARE_EXPOSED
+    cycles = launch_cycles + (longer + shorter * exposed) / (execution.threads * execution.balance)
+    return StageFacts(cycles, issue, overhead, traffic, run.footprints, run.inner_loop, execution)
