@@ -1,0 +1,44 @@
+"""The remarks name what is wrong with a schedule, and only that."""
+
+import tunewright as tw
+from support.machines import MACHINES
+from tunewright.compiler.backends.registry import as_target
+from tunewright.explorer.app.diagnosis import diagnose
+
+
+def faults(schedule, target=MACHINES["zen3"]):
+    (section,) = diagnose(schedule, target, assembly="")
+    return [remark.text for remark in section.remarks if remark.is_fault]
+
+
+def product():
+    return tw.Task.parse("nn.matmul(f32[96,72], f32[72,96])").schedule()
+
+
+def tiled(rows):
+    s = product()
+    i, j, k = s.loops("matmul")
+    s = s.split("matmul", i, rows).split("matmul", j, 16)
+    s = s.reorder("matmul", f"{i}_0", f"{j}_0", k, f"{i}_1", f"{j}_1")
+    return s.unroll("matmul", f"{i}_1").vectorize("matmul", f"{j}_1").parallel("matmul", f"{i}_0")
+
+
+def test_plain_loops():
+    assert faults(product()) == [
+        "1 accumulators in 16 registers: too few to hide their latency",
+        "2.00 loads for each operation",
+        "it uses no vectors",
+        "it uses 1 of 2 threads",
+    ]
+
+
+def test_a_tile_has_to_fit_the_registers():
+    assert faults(tiled(6)) == []
+    assert faults(tiled(8)) == ["16 accumulators in 16 registers: too many"]
+
+
+def test_a_gpu_has_remarks_of_its_own():
+    s = product()
+    i, j, _ = s.loops("matmul")
+    s = s.bind("matmul", i, "blockIdx.x").bind("matmul", j, "threadIdx.x")
+    assert faults(s, as_target("cuda-sim"))[0] == "96 blocks of 96 threads"
