@@ -8,8 +8,9 @@ _COSTS = {
 
 
 def arithmetic_cost(*roots: Expr) -> int:
-    """Of the work on values, outside any reduction. Indices are free, and a choice by position
-    costs only as much as its deeper branch.
+    """Of the work on values, outside any reduction.
+
+    Indices are free, and a choice by position costs only as much as its deeper branch.
     """
     total = 0
     seen = set()
