@@ -36,10 +36,6 @@ def overlaid(items: Sequence[T], axes: Iterable[int], new: Iterable[T]) -> tuple
     return tuple(changes.get(axis, item) for axis, item in enumerate(items))
 
 
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
-
-
 def flat(index: Sequence[Operand], shape: tuple[int, ...]) -> Scalar:
     return Scalar(affine.flatten(map(as_expr, index), shape))
 

@@ -6,10 +6,11 @@ from numpy.typing import DTypeLike
 
 from tunewright.compiler.errors import InputError
 from tunewright.compiler.ir.dtypes import F64, Number
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.language.declared import ShapeLike
 from tunewright.compiler.language.tensor import Operand, Tensor, compute, where
 from tunewright.ops import arguments
-from tunewright.ops.coordinates import ceil_div, inserted, picked, without
+from tunewright.ops.coordinates import inserted, picked, without
 
 
 def full(shape: ShapeLike, dtype: DTypeLike, fill_value: Operand) -> Tensor:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self, TypeAlias
 
 from tunewright.compiler.errors import InputError
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.language.reductions import reduce_axis
 from tunewright.compiler.language.tensor import Scalar, Tensor, where
 from tunewright.ops import arguments
 from tunewright.ops.arguments import Ints
-from tunewright.ops.coordinates import ceil_div
 
 Padding: TypeAlias = Ints | str
 

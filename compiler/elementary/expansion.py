@@ -1,4 +1,4 @@
-"""The lowering pass that writes elementary functions out."""
+"""The lowering pass that writes elementary functions out. It leaves no call but `reduced_angle`."""
 
 from collections.abc import Callable
 from functools import cache

@@ -19,7 +19,7 @@ FUNCTION_EPSILONS = 4  # how far an elementary function may be off
 
 # Of floats and booleans: those whose extremes lie at the corners of their operands' intervals.
 _MONOTONE = {
-    Op.ADD, Op.SUB, Op.MUL, Op.FMA, Op.NEG, Op.MIN, Op.MAX, Op.SQRT, Op.FLOOR, Op.CEIL, Op.TRUNC,
+    Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.MIN, Op.MAX, Op.SQRT, Op.FLOOR, Op.CEIL, Op.TRUNC,
     Op.ROUND, Op.LT, Op.LE, Op.AND, Op.OR, Op.XOR, Op.CAST, "erf", "exp", "log", "sigmoid", "tanh",
 }  # fmt: skip
 # Those that are so as long as the operands at these positions keep their sign.

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from tunewright.compiler.caching import memoized
 from tunewright.compiler.errors import ScheduleError
-from tunewright.compiler.ir import affine, build, loops
+from tunewright.compiler.ir import affine, build, laziness, loops
 from tunewright.compiler.ir.expr import FALSE, LAZY, TRUE, Expr, Op, Var, const, lane, node, walk
 from tunewright.compiler.ir.loops import NOTHING, Assign, For, If, LoopKind, Stmt, Store
 
@@ -124,6 +124,8 @@ def _masked(expr: Expr, mask: Expr, done: dict[tuple[Expr, Expr], Expr] | None =
     """The expression, with the reads that may be out of bounds kept to the lanes that need them."""
     if expr.is_safe or (mask is TRUE and expr.lanes == 1):
         return expr
+    if expr.mode is LAZY and laziness.is_copied_too_often(expr):
+        return laziness.made_eager(expr)
     if done is None:
         done = {}
     if (expr, mask) not in done:

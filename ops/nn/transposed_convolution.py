@@ -6,11 +6,12 @@ from typing import NamedTuple
 from numpy.typing import DTypeLike
 
 from tunewright.compiler.errors import InputError
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.language.reductions import reduce_axis
 from tunewright.compiler.language.tensor import Scalar, Tensor, compute
 from tunewright.ops import arguments
 from tunewright.ops.arguments import Ints
-from tunewright.ops.coordinates import ceil_div, within
+from tunewright.ops.coordinates import within
 from tunewright.ops.nn.convolution import channels_per_group
 from tunewright.ops.nn.products import Accumulation
 from tunewright.ops.windows import Padding, pads, taps, zero_unless

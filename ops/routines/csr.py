@@ -6,10 +6,11 @@ from typing import NamedTuple
 from tunewright.compiler.graph.definitions import Pattern, Routine
 from tunewright.compiler.ir.dtypes import F16, F32, DType
 from tunewright.compiler.ir.expr import Buffer, const
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.language.builder import LoopBuilder, Memory, lanes
 from tunewright.compiler.language.tensor import Scalar
 from tunewright.ops.broadcast import minimum
-from tunewright.ops.coordinates import ceil_div, clamped, signed
+from tunewright.ops.coordinates import clamped, signed
 
 _LONGEST_RUN = 512  # of additions into one accumulator, which keeps a long row accurate
 

@@ -4,10 +4,10 @@ import math
 
 from tunewright.compiler.graph.definitions import Routine
 from tunewright.compiler.ir.dtypes import F64, U64
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.language.builder import LoopBuilder, Memory, lanes
 from tunewright.compiler.language.tensor import Scalar, where
 from tunewright.ops.broadcast import minimum
-from tunewright.ops.coordinates import ceil_div
 from tunewright.ops.elementwise import reinterpret
 from tunewright.ops.routines.entries import Row, Sorting
 

@@ -2,9 +2,9 @@
 
 from tunewright.compiler.graph.definitions import Routine
 from tunewright.compiler.ir.dtypes import I32, I64, INTEGER_RANGES
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.language.builder import LoopBuilder
 from tunewright.compiler.language.tensor import Scalar
-from tunewright.ops.coordinates import ceil_div
 from tunewright.ops.routines.entries import Entries, Entry, Row, Sorting, held
 
 

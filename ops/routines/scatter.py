@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from tunewright.compiler.graph.definitions import Pattern, Routine
 from tunewright.compiler.ir.expr import Buffer
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.language.builder import LoopBuilder
 from tunewright.ops.broadcast import minimum
-from tunewright.ops.coordinates import ceil_div, flat, signed, unflat, within
+from tunewright.ops.coordinates import flat, signed, unflat, within
 
 
 def scatter(pattern: Pattern, outputs: Sequence[Buffer], parts: int = 1) -> Routine:

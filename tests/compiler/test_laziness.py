@@ -18,6 +18,12 @@ def by_row(where, element, i, j, step, value):
     return where((i + step) % 7 > 2, value * value + element(i, j), left)
 
 
+def by_column(where, element, i, j, step, value):
+    """On a CPU, its conditions differ among a vector's lanes."""
+    left = where(j > 0, element(i, j - 1), value)
+    return where((j + step) % 7 > 2, value * value + element(i, j), left)
+
+
 def never_the_same_condition(where, element, i, j, step, value):
     right = where(j < LAST, element(i, j + 1), value)
     return where((i + step) % (step + 3) > 1, value * 3 + 1, right)
@@ -44,7 +50,7 @@ def task_of(rule, steps):
     return tw.Task(formula, tw.placeholder(SHAPE, "int32"))
 
 
-@pytest.mark.parametrize("rule", [by_row, never_the_same_condition, side_by_side])
+@pytest.mark.parametrize("rule", [by_row, by_column, never_the_same_condition, side_by_side])
 def test_a_chain_gives_its_value_and_reads_nothing_outside(target, rule):
     x = random_array(SHAPE, "int32")
     padded = np.pad(x, 1)

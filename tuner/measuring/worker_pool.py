@@ -107,5 +107,7 @@ def _receive_compiled(worker: Worker) -> Compiled:
     try:
         compiled: Compiled = worker.receive(timeout=0)
     except WorkerLost as lost:
-        return lost.outcome._replace(detail=f"while compiling: {lost.outcome.detail}")
+        is_late = lost.outcome.status == "timeout"
+        detail = f"no answer within {COMPILE_TIMEOUT:g} s" if is_late else lost.outcome.detail
+        return lost.outcome._replace(detail=f"while compiling: {detail}")
     return compiled

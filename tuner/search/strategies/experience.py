@@ -24,12 +24,13 @@ def training_sets(context: SearchContext) -> Iterator[tuple[Array, Array]]:
             plan = records[0].unchanged_task().plan(target)
         except InputError:
             continue
-        legal = [record for record in records if record.config in plan.space]
+        trials = [(plan.space.completed(record.config), record.steady_time) for record in records]
+        legal = [(config, seconds) for config, seconds in trials if config is not None]
         stride = len(legal) // _MOST_TRIALS_OF_A_TASK + 1
         chosen = legal[::stride]
         if len(chosen) > 1:
-            rows = as_rows([features(plan.schedule(record.config), target) for record in chosen])
-            yield rows, np.array([record.steady_time for record in chosen])
+            rows = as_rows([features(plan.schedule(config), target) for config, _ in chosen])
+            yield rows, np.array([seconds for _, seconds in chosen])
 
 
 def _by_similar_task(context: SearchContext) -> list[list[Record]]:
