@@ -9,7 +9,8 @@ from support.checking import check
 from support.records import record, write
 from tunewright import ops
 from tunewright.compiler.ir.dtypes import F32
-from tunewright.models.network import Network, Node, call
+from tunewright.models.calls import call
+from tunewright.models.network import Network, Node
 from tunewright.models.partition import partition
 from tunewright.ops.templates.grouping import grouped
 from tunewright.ops.templates.grouping.inlining import Fusion
