@@ -20,11 +20,11 @@ from tunewright.tuner.search.tuning import Options, Tuning
 
 
 def resnet(folder):
-    import timm
-
     image = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)
     path = folder / "resnet18.onnx"
     if not path.exists():
+        import timm
+
         model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
         torch.onnx.export(model, torch.from_numpy(image), path, input_names=["input"], dynamo=False)
     return str(path), {"input": image}
