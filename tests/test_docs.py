@@ -48,3 +48,14 @@ def test_every_field_of_a_record_is_described():
 def test_the_example_graph_is_the_real_one():
     (shown,) = blocks("docs/graph-format.md", "json")
     assert json.loads(shown) == tw.Task.parse("sum(f32[4,8], axis=1)").document
+
+
+@pytest.mark.parametrize(
+    "path", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
+def test_the_files_that_a_page_names_exist(path):
+    text = path.read_text()
+    links = [path.parent / link for link in re.findall(r"\]\(([\w./-]+)[#)]", text)]
+    folders = "compiler|ops|tuner|models|explorer|tests|tools|benchmarks|docs|examples"
+    quoted = [ROOT / name for name in re.findall(rf"`((?:{folders})/[\w./-]*)`", text)]
+    assert [file for file in (*links, *quoted) if not file.exists()] == []
