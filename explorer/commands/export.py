@@ -7,25 +7,24 @@ from tunewright.compiler.backends.device import Device
 from tunewright.compiler.backends.registry import as_target
 from tunewright.compiler.errors import InputError
 from tunewright.explorer.commands.output import complain, say
-from tunewright.tuner.dispatch.building import apply_best, choose
+from tunewright.tuner.dispatch.building import applied_winners, apply_best, choose
 from tunewright.tuner.dispatch.exporting import export
-from tunewright.tuner.logs.best import Leaderboards
 from tunewright.tuner.logs.record import Record
 from tunewright.tuner.tasks.task import Task
 
 
 def run(workloads: list[str], logs: list[Path], target_name: str, out: Path, name: str) -> None:
     target = as_target(target_name)
-    records = Leaderboards.read(logs).winners()
-    if workloads:
-        tasks = [_named_task(workload, records) for workload in workloads]
-    elif logs:
-        tasks = _logged_tasks(records, target.device)
-    else:
+    if not (workloads or logs):
         raise InputError("give a workload to export, or a whole log with --log")
-    if name and len(tasks) > 1:
-        raise InputError("--name needs exactly one workload")
     with apply_best(*logs) if logs else nullcontext():
+        records = applied_winners()
+        if workloads:
+            tasks = [_named_task(workload, records) for workload in workloads]
+        else:
+            tasks = _logged_tasks(records, target.device)
+        if name and len(tasks) > 1:
+            raise InputError("--name needs exactly one workload")
         for task in tasks:
             origin, config, explanation = choose(task, target).provenance
             if logs and origin != "tuned":

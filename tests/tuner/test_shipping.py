@@ -153,6 +153,13 @@ def test_a_users_operator_is_exported_by_name_from_the_log_alone(tmp_path, log):
     assert "only as scaled(f32[4,8], [3, 2]); for other arguments" in refusal
 
 
+def test_export_reports_a_damaged_line_once(tmp_path, log):
+    write(log, record(1e-6, "exp(f32[9])"))
+    log.write_text(log.read_text() + "<<<<<<< HEAD\n")
+    result = tunewright("export", "exp(f32[9])", "--log", log, "--out", tmp_path)
+    assert result.stderr.count("merge-conflict") == 1
+
+
 def test_a_whole_log_is_exported(tmp_path, log):
     write(log, record(1e-6, "exp(f32[9])"), record(1e-6, "nn.relu(i8[9])"))
     tunewright("export", "--log", log, "--out", tmp_path / "out")

@@ -162,6 +162,11 @@ def applied_digests() -> tuple[bytes, ...]:
     return tuple(logs.digest for logs in _applied.get())
 
 
+def applied_winners() -> list[Record]:
+    """Those of the `apply_best` blocks in force, without the shipped logs."""
+    return [record for logs in _applied.get() for record in logs.leaderboards.winners()]
+
+
 def known_winners() -> list[Record]:
     return [record for logs in _logs_in_force() for record in logs.leaderboards.winners()]
 
