@@ -7,6 +7,7 @@ from tunewright.compiler.caching import memoized
 from tunewright.compiler.graph.definitions import Definition
 from tunewright.compiler.ir import affine
 from tunewright.compiler.ir.expr import ZERO, Buffer, Expr, Var
+from tunewright.compiler.ir.integers import ceil_div
 
 
 class TileRegions:
@@ -54,7 +55,7 @@ class TileRegions:
 def _any_tile(axis: Var, size: int, stride: int | None) -> Span:
     if not stride:
         return Span(ZERO, size)
-    number = Var(axis.name, -(-axis.extent // stride))
+    number = Var(axis.name, ceil_div(axis.extent, stride))
     return Span(affine.linear([(number, stride)]), size)
 
 

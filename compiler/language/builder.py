@@ -12,6 +12,7 @@ from tunewright.compiler.graph.definitions import Pattern, Routine, unused_name
 from tunewright.compiler.ir import build, loops
 from tunewright.compiler.ir.dtypes import I64, DType
 from tunewright.compiler.ir.expr import Buffer, Var, lane
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.ir.loops import LoopKind, Stmt
 from tunewright.compiler.language.promotion import converted
 from tunewright.compiler.language.tensor import Operand, Scalar, as_expr, as_indices, as_value
@@ -112,7 +113,7 @@ class LoopBuilder:
     def vectors(self, name: str, extent: int, width: int) -> Iterator[Scalar]:
         """`range(extent)`, that many iterations at a time. The body may use no cells."""
         with (
-            self.range(name, 0, -(-extent // width)) as outer,
+            self.range(name, 0, ceil_div(extent, width)) as outer,
             self.range(f"{name}_lane", 0, width, kind=LoopKind.VECTOR) as inner,
             self.when(outer * width + inner < extent),
         ):

@@ -6,6 +6,7 @@ Needs stages, before they are nested. Leaves no accumulator that takes too many 
 from collections.abc import Mapping
 
 from tunewright.compiler.ir.expr import Op
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.ir.loops import LoopKind
 from tunewright.compiler.ir.reducers import SUM
 from tunewright.compiler.schedule import loop_steps
@@ -50,8 +51,8 @@ def _blocked(stage: Stage, moved: dict[Site, Site]) -> Stage:
 
 def _even_size(extent: int, largest: int) -> int:
     """Of the fewest blocks that cover an extent, when they are as equal as can be."""
-    blocks = -(-extent // largest)
-    return -(-extent // blocks)
+    blocks = ceil_div(extent, largest)
+    return ceil_div(extent, blocks)
 
 
 def _in_blocks(stage: Stage, position: int, size: int) -> Stage:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tunewright.compiler.analysis.liveness import FirstFit, Usage, assign_places
 from tunewright.compiler.ir.expr import Buffer
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.lowering.nest import Nest
 
 ALIGNMENT = 64
@@ -17,7 +18,7 @@ class Arena(NamedTuple):
 
 
 def room_for(buffer: Buffer) -> int:
-    return -(-(buffer.nbytes + SLACK_BYTES) // ALIGNMENT) * ALIGNMENT
+    return ceil_div(buffer.nbytes + SLACK_BYTES, ALIGNMENT) * ALIGNMENT
 
 
 def pack_for_good(buffers: Sequence[Buffer]) -> Arena:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from tunewright.compiler.ir import affine, build
 from tunewright.compiler.ir.expr import ZERO, Expr, Var
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.ir.loops import Prefetch, Stmt
 from tunewright.compiler.lowering.placement import Placement
 from tunewright.compiler.schedule.stage import Loop
@@ -39,7 +40,7 @@ def _prefetches(load: Expr, outer: Sequence[Var], steps: Sequence[Var]) -> list[
     if not choosing or offset.buffers:
         return []
     low, high = build.substitute(offset, dict.fromkeys(choosing, ZERO)).range
-    elements_per_step = -(-(high - low + 1) // math.prod(_extents(steps)))
+    elements_per_step = ceil_div(high - low + 1, math.prod(_extents(steps)))
     next_stretch = build.substitute(
         offset, dict.fromkeys(offset.variables, ZERO) | _next_iteration(choosing)
     )

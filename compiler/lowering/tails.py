@@ -22,6 +22,7 @@ from tunewright.compiler.caching import memoized
 from tunewright.compiler.graph.interpreter import index_values
 from tunewright.compiler.ir import affine, build, loops
 from tunewright.compiler.ir.expr import ZERO, Expr, Op, Var, walk
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.ir.loops import For, LoopKind, Stmt
 
 _MOST_VERSIONS = 7
@@ -46,7 +47,7 @@ class _Test(NamedTuple):
         low = self.limit - most
         high = self.limit - least
         if self.scale > 0:
-            return range(-(-low // self.scale), -(-high // self.scale))
+            return range(ceil_div(low, self.scale), ceil_div(high, self.scale))
         return range(high // self.scale + 1, low // self.scale + 1)
 
     def at(self, position: int) -> Expr:

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 
 from tunewright.compiler.ir import affine, build, loops
 from tunewright.compiler.ir.expr import Buffer, Expr, certain_loads, lane
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.ir.lanes import stride_of
 from tunewright.compiler.ir.loops import Assign, Block, Stmt
 from tunewright.compiler.lowering.vectors import power_of_two_from, vector_load
@@ -83,7 +84,7 @@ def _transposed(columns: Sequence[Expr]) -> list[Expr]:
         return vector_load(columns[0].buffer, start, width)
 
     # Side by side in the vectors lie squares of `width` rows, which are all transposed at once.
-    squares = power_of_two_from(-(-height // width))
+    squares = power_of_two_from(ceil_div(height, width))
     vectors = [
         _joined([row(square * width + n) for square in range(squares)]) for n in range(width)
     ]

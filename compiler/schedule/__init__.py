@@ -221,7 +221,7 @@ class Schedule:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Expressions are interned, so they must be built again rather than copied."""
-        return _replayed, (*canonical.encode(self.graph), self.steps)
+        return replayed, (*canonical.encode(self.graph), self.steps)
 
     def __deepcopy__(self, memo: object) -> "Schedule":
         return self
@@ -268,7 +268,7 @@ class Schedule:
         return schedule
 
 
-def _replayed(
+def replayed(
     document: canonical.Document, names: canonical.Names, steps: tuple[Step, ...]
 ) -> Schedule:
     return Schedule(canonical.decode(document, names)).replay(steps)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tunewright.compiler.backends.target import Target
 from tunewright.compiler.graph.definitions import Formula
 from tunewright.compiler.ir.expr import Buffer
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.ir.loops import BLOCKS, THREADS, LoopKind
 from tunewright.compiler.lowering.threads import WARP
 from tunewright.compiler.schedule import Schedule
@@ -133,7 +134,7 @@ def _traffic(access: Access, useful_bytes: float, warp: Extents) -> float:
 def _occupancy(launch: LaunchFacts) -> float:
     """The share of the GPU that is busy. A thread with a tile hides some latency by itself."""
     in_flight = launch.blocks * launch.threads * math.sqrt(launch.tile)
-    warps = -(-launch.threads // WARP)
+    warps = ceil_div(launch.threads, WARP)
     return min(in_flight / _THREADS_TO_FILL, 1) * launch.threads / (WARP * warps)
 
 

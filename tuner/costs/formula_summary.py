@@ -10,6 +10,7 @@ from tunewright.compiler.caching import memoized
 from tunewright.compiler.graph.definitions import Formula
 from tunewright.compiler.ir import affine, build
 from tunewright.compiler.ir.expr import LAZY, RARE, Buffer, Expr, Op, Var, walk
+from tunewright.compiler.ir.integers import ceil_div
 
 Extents: TypeAlias = dict[str, int]  # how many values of each axis some loops cover
 
@@ -64,7 +65,7 @@ class Access:
             run *= size
             if size != extent:
                 break
-        total = -(-run // line) * line
+        total = ceil_div(run, line) * line
         for size in sizes:
             total *= size
         return total

@@ -9,6 +9,7 @@ from tunewright.compiler.analysis.tiles import TileRegions
 from tunewright.compiler.caching import memoized
 from tunewright.compiler.graph.definitions import Definition, known_buffers
 from tunewright.compiler.ir.expr import Buffer
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.ir.loops import THREADS
 from tunewright.compiler.schedule import Schedule
 from tunewright.compiler.schedule.stage import Fuse, Loop, Site, Split, Stage
@@ -164,8 +165,8 @@ def _split_legs(whole: list[Leg], split: Split, extents: Mapping[str, int]) -> d
         while left and wanted > 1:
             leg = left.pop(0)
             if leg.count > wanted:
-                left.insert(0, Leg(leg.axis, -(-leg.count // wanted), leg.stride * wanted))
+                left.insert(0, Leg(leg.axis, ceil_div(leg.count, wanted), leg.stride * wanted))
                 leg = Leg(leg.axis, wanted, leg.stride)
             legs[part].append(leg)
-            wanted = -(-wanted // max(leg.count, 1))
+            wanted = ceil_div(wanted, max(leg.count, 1))
     return legs

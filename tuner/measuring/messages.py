@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from tunewright.compiler.backends.target import Binary
 from tunewright.compiler.graph import canonical
 from tunewright.compiler.ir.dtypes import Array
-from tunewright.compiler.schedule import Schedule, Step
+from tunewright.compiler.schedule import Schedule, Step, replayed
 
 
 class Job(NamedTuple):
@@ -39,7 +39,7 @@ class Recipe(NamedTuple):
         return cls(document, names, schedule.steps)
 
     def schedule(self) -> Schedule:
-        return Schedule(canonical.decode(self.document, self.names)).replay(self.steps)
+        return replayed(self.document, self.names, self.steps)
 
 
 class Listing(NamedTuple):

@@ -14,6 +14,7 @@ from tunewright.compiler.errors import InputError
 from tunewright.compiler.ir import loops
 from tunewright.compiler.ir.dtypes import F16, I32, bit_width
 from tunewright.compiler.ir.expr import Buffer, Expr, Op, Var
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.ir.loops import Allocate, For, LoopKind, Stmt
 from tunewright.compiler.ir.recursion import recursive
 from tunewright.compiler.llvm import accesses
@@ -237,7 +238,7 @@ class _CpuEmitter(StatementEmitter):
         inner.loop_between(loop, start, stop, surely_runs=False)
 
         # Only now is a share's size known. It is whole pages, at whose ends prefetchers stop.
-        share_bytes = -(-share.peak // _PAGE_BYTES) * _PAGE_BYTES
+        share_bytes = ceil_div(share.peak, _PAGE_BYTES) * _PAGE_BYTES
         code.entry[after_context:after_context] = [
             f"  %skipped = mul {_THREAD}, {share_bytes}",
             f"  %offset = add i64 %skipped, {self._scratch.top}",

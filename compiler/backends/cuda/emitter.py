@@ -13,6 +13,7 @@ from tunewright.compiler.errors import ScheduleError
 from tunewright.compiler.ir import affine, loops
 from tunewright.compiler.ir.dtypes import BOOL, I32, bit_width
 from tunewright.compiler.ir.expr import Buffer, Expr, Op
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.ir.loops import Allocate, Barrier, For, LoopKind, Stmt
 from tunewright.compiler.ir.recursion import recursive
 from tunewright.compiler.llvm.statements import StatementEmitter
@@ -155,7 +156,7 @@ class KernelEmitter(StatementEmitter, ABC):
 
     def _take_shared(self, size: int) -> Value:
         pointer = self.inside(self.shared_memory(), self._shared_bytes)
-        self._shared_bytes += -(-size // VECTOR_BYTES) * VECTOR_BYTES
+        self._shared_bytes += ceil_div(size, VECTOR_BYTES) * VECTOR_BYTES
         return pointer
 
     def _exchange_by_words(self, expr: Expr, value: Value) -> Value:

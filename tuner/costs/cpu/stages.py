@@ -7,6 +7,7 @@ from tunewright.compiler.backends.cpu.target import CpuTarget
 from tunewright.compiler.caching import memoized
 from tunewright.compiler.graph.definitions import Formula
 from tunewright.compiler.ir.expr import Buffer
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.schedule import Schedule
 from tunewright.tuner.costs.cpu.caches import Residency, WorkingSets, residency, waiting_cycles
 from tunewright.tuner.costs.cpu.facts import Execution, Run, StageFacts, Traffic
@@ -62,7 +63,7 @@ def _execution(summary: StageSummary, most_threads: int) -> Execution:
     if summary.parallel:
         pieces = summary.parallel.extent
         threads = min(summary.parallel.loop.threads, most_threads, pieces)
-    balance = pieces / (threads * -(-pieces // threads))
+    balance = pieces / (threads * ceil_div(pieces, threads))
     needed = math.prod([axis.extent for axis in summary.stage.definition.axes])
     redundancy = summary.runs * summary.loops.results / max(needed, 1)
     return Execution(pieces, threads, balance, redundancy, summary.runs, summary.loops.prefetches)

@@ -2,6 +2,7 @@
 
 import math
 
+from tunewright.compiler.ir.integers import ceil_div
 from tunewright.compiler.ir.loops import LoopKind
 from tunewright.tuner.costs.loop_summary import LoopSummary
 
@@ -30,14 +31,14 @@ class Tile:
         self.running = running  # the loops around it, outermost first
         self.native_lanes = native_lanes
         self.width = min(self.lanes, native_lanes)  # the lanes of one instruction
-        self.vectors = self.points // self.lanes * -(-self.lanes // native_lanes)
+        self.vectors = self.points // self.lanes * ceil_div(self.lanes, native_lanes)
         self.use = math.prod(
             [_use(loops.extents[axis], size) for axis, size in self.extents.items() if size > 1]
         )
         length = loops.extents.get(self.lane_axis, 1)
-        self.lane_use = length / (native_lanes * -(-length // self.width))
+        self.lane_use = length / (native_lanes * ceil_div(length, self.width))
 
 
 def _use(extent: int, size: int) -> float:
     """How full the pieces of this size are, that cover an extent."""
-    return extent / (size * -(-extent // size))
+    return extent / (size * ceil_div(extent, size))
